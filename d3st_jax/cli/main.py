@@ -1,0 +1,67 @@
+"""The `d3st` command. A subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from d3st_jax import __version__
+from d3st_jax.errors import InputError
+
+_COMMANDS = {
+    "demo": "fine-tune a small tracker on the bundled sample and show it at work",
+    "train": "fine-tune a model as an experiment file says",
+    "infer": "write a model's predictions for a split",
+    "eval": "decode a split under each schema variant and score it",
+    "examples": "write a split's prompts and targets as JSON Lines",
+    "score": "score predictions as the official evaluators do",
+    "ksts": "mine a table of knowledge-seeking turns from a training split",
+    "data": "download the public corpora, or check a folder",
+    "export": "write a model for Hugging Face transformers or T5X",
+}
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="d3st", description="Train, decode and score dialogue state trackers."
+    )
+    parser.add_argument("--version", action="version", version=f"d3st-jax {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        if name == chosen:
+            module = importlib.import_module(f"d3st_jax.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _as_bindings(arguments: Sequence[str]) -> list[str]:
+    """Rewrites T5X's `--gin.NAME=VALUE`, which argparse cannot declare, as `--gin_bindings`."""
+    return [
+        f"--gin_bindings={a.removeprefix('--gin.')}" if a.startswith("--gin.") else a
+        for a in arguments
+    ]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status: 2 for a user's mistake."""
+    arguments = _as_bindings(sys.argv[1:] if argv is None else argv)
+    progress = logging.getLogger("d3st_jax")
+    progress.handlers = [logging.StreamHandler(sys.stderr)]
+    progress.setLevel(logging.INFO)
+    progress.propagate = False
+    try:
+        args = _parser(arguments[0] if arguments else None).parse_args(arguments)
+        return args.run(args) or 0
+    except BrokenPipeError:
+        return 141
+    except (InputError, OSError) as error:
+        print(f"d3st: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("d3st: interrupted", file=sys.stderr)
+        return 130

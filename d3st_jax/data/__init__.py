@@ -1,0 +1,1 @@
+"""The table of tasks, and the way from their examples to batches of tokens."""

@@ -1,0 +1,1 @@
+"""Records for services, dialogues and states, and the readers that make them."""

@@ -1,0 +1,1 @@
+"""T5 in Flax, and reading and writing its weights."""

@@ -1,0 +1,1 @@
+"""Prompt formats, their parsers, and the knowledge-seeking turns (KSTs) they draw on."""

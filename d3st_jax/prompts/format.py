@@ -1,0 +1,97 @@
+"""What a prompt format is, and the registry of formats."""
+
+import abc
+import random
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal, TypeVar
+
+from d3st_jax.dialogue.records import Record, Service, State
+from d3st_jax.errors import InputError, check_choice
+
+
+class Ksts(Record, frozen=True):
+    """One service's KSTs, by slot or intent name. An item without any may be absent."""
+
+    slots: Mapping[str, Sequence[str]] = {}
+    intents: Mapping[str, Sequence[str]] = {}
+
+
+class Legend(Record, frozen=True):
+    """What a prompt's indices and letters stand for: all that its parser needs.
+
+    Attributes:
+        slots: Slot names in prompt order, so that `slots[0]` is index `0`.
+        intents: Intent names in prompt order, so that `intents[0]` is `i0`.
+        options: For each slot shown with options, its values in letter order and schema case.
+    """
+
+    slots: tuple[str, ...]
+    intents: tuple[str, ...] = ()
+    options: dict[str, tuple[str, ...]] = {}
+
+
+class Prompt(Record, frozen=True):
+    """The part of a model's input that comes before the conversation, and its legend."""
+
+    text: str
+    legend: Legend
+
+
+class Parsed(Record, frozen=True):
+    """A model's output as a state, with the kind of each piece that had to be left out."""
+
+    state: State
+    faults: tuple[str, ...] = ()
+
+
+class PromptFormat(abc.ABC):
+    """Writes a service as a prompt and a state as a target, and reads such targets back.
+
+    Attributes:
+        name: What `--prompts`, `PROMPTS` and task names call the format.
+        kst_source: Where KSTs come from unless a table is named: nowhere, the training corpus,
+            or only ever a table.
+        examples_per_frame: How many examples a frame gives. A format with several is for
+            training only.
+        decoded_as: The format that a model trained on this one is tested with by default.
+    """
+
+    name: ClassVar[str]
+    kst_source: ClassVar[Literal["none", "corpus", "table"]] = "none"
+    examples_per_frame: ClassVar[int] = 1
+    decoded_as: ClassVar[str] = "d3st"
+
+    @abc.abstractmethod
+    def prompt(self, service: Service, ksts: Ksts, rng: random.Random, part: int = 0) -> Prompt:
+        """Describes a service. `part` counts up to `examples_per_frame`."""
+
+    @abc.abstractmethod
+    def target(self, state: State, legend: Legend) -> str:
+        """Writes a state as the model should."""
+
+    @abc.abstractmethod
+    def parse(self, text: str, legend: Legend) -> Parsed:
+        """Reads a model's output. Whatever the text, it does not raise."""
+
+
+_FORMATS: dict[str, PromptFormat] = {}
+_FormatClass = TypeVar("_FormatClass", bound=type[PromptFormat])
+
+
+def register_format(cls: _FormatClass) -> _FormatClass:
+    """A class decorator that gives a format its tasks, and with them training and scoring."""
+    if cls.name in _FORMATS:
+        raise InputError(f"A prompt format is already named {cls.name!r}. Choose another name.")
+    _FORMATS[cls.name] = cls()
+    return cls
+
+
+def get_format(name: str) -> PromptFormat:
+    """Finds a registered format."""
+    check_choice("prompt format", name, _FORMATS)
+    return _FORMATS[name]
+
+
+def format_names() -> tuple[str, ...]:
+    """Names the registered formats."""
+    return tuple(_FORMATS)

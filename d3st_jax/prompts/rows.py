@@ -1,0 +1,34 @@
+"""The row of an examples or predictions file."""
+
+from d3st_jax.dialogue.records import Record
+from d3st_jax.prompts.format import Legend
+
+ROW_VERSION = 1
+
+
+class Row(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """One example, and a model's output for it once there is one.
+
+    Attributes:
+        row_version: The version of this layout.
+        id: Distinct within a split.
+        turn: The user turn's position among all turns of its dialogue, from 0.
+        service: The service's name, under the variant if there is one.
+        format: The prompt format, whose parser reads `prediction` with `legend`.
+        variant: The schema variant, or None for the corpus's own schema.
+        recipe: Settings that bear on the score, such as where KSTs came from. They are copied
+            into its signature.
+    """
+
+    row_version: int
+    id: str
+    dialogue_id: str
+    turn: int
+    service: str
+    inputs: str
+    targets: str
+    format: str
+    variant: str | None
+    legend: Legend
+    recipe: dict[str, str] = {}
+    prediction: str | None = None

@@ -1,0 +1,1 @@
+"""SGD, SGD-X and MultiWOZ metrics."""

@@ -1,0 +1,1 @@
+"""The built-in engine: optimiser, step, loop and checkpoints."""
