@@ -1,0 +1,134 @@
+"""Reads any folder in the layout of the Schema-Guided Dialogue dataset (Rastogi et al., 2020)."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from d3st_jax.dialogue.corpus import SPLITS, Corpus, split_name
+from d3st_jax.dialogue.records import NO_INTENT, USER, Dialogue, Service, Split, Turn
+from d3st_jax.dialogue.schemas import read_schema, repeated
+from d3st_jax.dialogue.variants import match_names, rename_dialogue
+from d3st_jax.errors import InputError, suggest
+from d3st_jax.files import read_json
+
+_Names = Mapping[str, tuple[frozenset[str], frozenset[str]]]  # Each service's slots and intents.
+
+
+def dialogue_files(folder: Path) -> list[Path]:
+    """Lists a split's files of dialogues, in the order in which they are read."""
+    return sorted(folder.glob("dialogues*.json"))
+
+
+class SgdCorpus(Corpus):
+    """`train`, `dev` and `test` folders, each with a `schema.json` and `dialogues_*.json` files.
+
+    A variant's schemas are `sgd_x/data/VARIANT/SPLIT/schema.json`, as in the release.
+    """
+
+    kind = "sgd"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._schemas: dict[Path, Mapping[str, Service]] = {}
+        self._splits: dict[tuple[str, str | None], Split] = {}
+
+    def splits(self) -> tuple[str, ...]:
+        return tuple(split for split in SPLITS if dialogue_files(self.path / split))
+
+    def variants(self, split: str) -> tuple[str, ...]:
+        schemas = self.path.glob(f"sgd_x/data/*/{split_name(split)}/schema.json")
+        return tuple(sorted(schema.parent.parent.name for schema in schemas))
+
+    def services(self, split: str, variant: str | None = None) -> Mapping[str, Service]:
+        split = split_name(split)
+        path = self._schema_path(split, variant)
+        if path not in self._schemas:
+            services = read_schema(path)
+            if variant is not None:
+                match_names(self.services(split), services, str(path))
+            self._schemas[path] = services
+        return self._schemas[path]
+
+    def split(self, split: str, variant: str | None = None) -> Split:
+        split = split_name(split)
+        if (split, variant) not in self._splits:
+            services = self.services(split, variant)
+            if variant is None:
+                dialogues = self._read(split)
+            else:
+                names = match_names(self.services(split), services)
+                dialogues = tuple(rename_dialogue(d, names) for d in self.split(split).dialogues)
+            self._splits[split, variant] = Split(
+                name=split, services=services, dialogues=dialogues, variant=variant
+            )
+        return self._splits[split, variant]
+
+    def _schema_path(self, split: str, variant: str | None) -> Path:
+        if not (self.path / split).is_dir():
+            raise InputError(f"{self.path} has no {split} folder. {suggest(split, self.splits())}")
+        if variant is None:
+            return self.path / split / "schema.json"
+        if variant not in (variants := self.variants(split)):
+            remedy = (
+                suggest(variant, variants)
+                if variants
+                else "`d3st data download sgd --out DIR` gets SGD with SGD-X."
+            )
+            raise InputError(
+                f"{self.path} has no schema variant {variant!r}: there is no "
+                f"sgd_x/data/{variant}/{split}/schema.json. {remedy}"
+            )
+        return self.path / "sgd_x" / "data" / variant / split / "schema.json"
+
+    def _read(self, split: str) -> tuple[Dialogue, ...]:
+        names = _names(self.services(split))
+        dialogues: list[Dialogue] = []
+        files_by_id: dict[str, Path] = {}
+        for path in dialogue_files(self.path / split):
+            for dialogue in read_json(path, list[Dialogue]):
+                if dialogue.id in files_by_id:
+                    raise InputError(
+                        f"{path}, dialogue {dialogue.id}: {files_by_id[dialogue.id].name} "
+                        "already has a dialogue with this id. Give each its own."
+                    )
+                files_by_id[dialogue.id] = path
+                for number, turn in enumerate(dialogue.turns):
+                    for fault in _faults(turn, names):
+                        raise InputError(f"{path}, dialogue {dialogue.id}, turn {number}: {fault}")
+                dialogues.append(dialogue)
+        if not dialogues:
+            raise InputError(f"{self.path / split} has no dialogues. Add dialogues_001.json.")
+        return tuple(dialogues)
+
+
+def _names(services: Mapping[str, Service]) -> _Names:
+    return {
+        name: (
+            frozenset(slot.name for slot in service.slots),
+            frozenset([NO_INTENT, *(intent.name for intent in service.intents)]),
+        )
+        for name, service in services.items()
+    }
+
+
+def _faults(turn: Turn, names: _Names) -> Iterator[str]:
+    """Words what would make a turn's examples or scores wrong."""
+    if len(turn.frames) > 1:
+        for service in repeated(frame.service for frame in turn.frames):
+            yield f"{service} has more than one frame. Merge them."
+    for frame in turn.frames:
+        if frame.service not in names:
+            yield f"service {frame.service!r} is not in the schema. {suggest(frame.service, names)}"
+        elif turn.speaker != USER:
+            continue
+        elif (state := frame.state) is None:
+            yield f"the user's frame for {frame.service} has no state. Add one."
+        else:
+            slots, intents = names[frame.service]
+            if (intent := state.active_intent) not in intents:
+                yield f"{frame.service} has no intent {intent!r}. {suggest(intent, intents)}"
+            for slot in (*state.slot_values, *state.requested_slots):
+                if slot not in slots:
+                    yield f"{frame.service} has no slot {slot!r}. {suggest(slot, slots)}"
+            for slot, values in state.slot_values.items():
+                if not values:
+                    yield f"slot {slot!r} has an empty list of values. Give one, or remove it."
