@@ -1,11 +1,11 @@
 """What every corpus reader offers."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from d3st_jax.dialogue.records import Service, Split
-from d3st_jax.errors import check_choice
+from d3st_jax.dialogue.records import Dialogue, Record, Service, Split
+from d3st_jax.errors import InputError, check_choice
 
 SPLITS = ("train", "dev", "test")
 _OTHER_SPLIT_NAMES = {"validation": "dev", "val": "dev"}
@@ -16,6 +16,46 @@ def split_name(name: str) -> str:
     canonical = _OTHER_SPLIT_NAMES.get(name.lower(), name.lower())
     check_choice("split", canonical, SPLITS)
     return canonical
+
+
+class Problem(Record, frozen=True):
+    """Something wrong in a corpus.
+
+    Attributes:
+        kind: A few words, the same for all problems of one sort.
+        place: The file or split, then the dialogue and the turn. Empty if `detail` names it.
+        fatal: Whether the reader refuses the split because of it.
+    """
+
+    kind: str
+    place: str
+    detail: str
+    fatal: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.detail}" if self.place else self.detail
+
+
+def separate(
+    found: Iterable[Dialogue | Problem],
+) -> tuple[tuple[Dialogue, ...], tuple[Problem, ...]]:
+    """Sorts what a reader yields into dialogues and problems."""
+    items = list(found)
+    return (
+        tuple(item for item in items if isinstance(item, Dialogue)),
+        tuple(item for item in items if isinstance(item, Problem)),
+    )
+
+
+def refuse_fatal(found: Iterable[Dialogue | Problem]) -> tuple[Dialogue, ...]:
+    """Collects the dialogues that a reader yields, stopping at the first fatal problem."""
+    dialogues = []
+    for item in found:
+        if isinstance(item, Dialogue):
+            dialogues.append(item)
+        elif item.fatal:
+            raise InputError(str(item))
+    return tuple(dialogues)
 
 
 class Corpus(abc.ABC):
@@ -50,3 +90,7 @@ class Corpus(abc.ABC):
     @abc.abstractmethod
     def split(self, split: str, variant: str | None = None) -> Split:
         """Reads a split's dialogues, with their labels under the variant's names."""
+
+    def inspect(self, split: str) -> tuple[tuple[Dialogue, ...], tuple[Problem, ...]]:
+        """Reads as much of a split as can be read, and lists the problems met on the way."""
+        return self.split(split).dialogues, ()

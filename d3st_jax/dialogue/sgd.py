@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from d3st_jax.dialogue.corpus import SPLITS, Corpus, split_name
-from d3st_jax.dialogue.records import NO_INTENT, USER, Dialogue, Service, Split, Turn
+from d3st_jax.dialogue.corpus import SPLITS, Corpus, Problem, refuse_fatal, separate, split_name
+from d3st_jax.dialogue.records import NO_INTENT, USER, Dialogue, Service, Split, State, Turn
 from d3st_jax.dialogue.schemas import read_schema, repeated
 from d3st_jax.dialogue.variants import match_names, rename_dialogue
 from d3st_jax.errors import InputError, suggest
@@ -53,7 +53,7 @@ class SgdCorpus(Corpus):
         if (split, variant) not in self._splits:
             services = self.services(split, variant)
             if variant is None:
-                dialogues = self._read(split)
+                dialogues = refuse_fatal(self._read(split))
             else:
                 names = match_names(self.services(split), services)
                 dialogues = tuple(rename_dialogue(d, names) for d in self.split(split).dialogues)
@@ -61,6 +61,9 @@ class SgdCorpus(Corpus):
                 name=split, services=services, dialogues=dialogues, variant=variant
             )
         return self._splits[split, variant]
+
+    def inspect(self, split: str) -> tuple[tuple[Dialogue, ...], tuple[Problem, ...]]:
+        return separate(self._read(split_name(split)))
 
     def _schema_path(self, split: str, variant: str | None) -> Path:
         if not (self.path / split).is_dir():
@@ -79,25 +82,33 @@ class SgdCorpus(Corpus):
             )
         return self.path / "sgd_x" / "data" / variant / split / "schema.json"
 
-    def _read(self, split: str) -> tuple[Dialogue, ...]:
+    def _read(self, split: str) -> Iterator[Dialogue | Problem]:
         names = _names(self.services(split))
-        dialogues: list[Dialogue] = []
         files_by_id: dict[str, Path] = {}
         for path in dialogue_files(self.path / split):
-            for dialogue in read_json(path, list[Dialogue]):
+            try:
+                dialogues = read_json(path, list[Dialogue])
+            except InputError as error:
+                yield Problem("unreadable file", "", str(error), fatal=True)
+                continue
+            for dialogue in dialogues:
+                place = f"{path}, dialogue {dialogue.id}"
                 if dialogue.id in files_by_id:
-                    raise InputError(
-                        f"{path}, dialogue {dialogue.id}: {files_by_id[dialogue.id].name} "
-                        "already has a dialogue with this id. Give each its own."
-                    )
+                    yield repeated_id(place, files_by_id[dialogue.id])
                 files_by_id[dialogue.id] = path
                 for number, turn in enumerate(dialogue.turns):
-                    for fault in _faults(turn, names):
-                        raise InputError(f"{path}, dialogue {dialogue.id}, turn {number}: {fault}")
-                dialogues.append(dialogue)
-        if not dialogues:
-            raise InputError(f"{self.path / split} has no dialogues. Add dialogues_001.json.")
-        return tuple(dialogues)
+                    for kind, detail in _faults(turn, names):
+                        yield Problem(kind, f"{place}, turn {number}", detail, fatal=True)
+                yield dialogue
+        if not files_by_id:
+            detail = "there are no dialogues. List them in dialogues_001.json."
+            yield Problem("empty split", str(self.path / split), detail, fatal=True)
+
+
+def repeated_id(place: str, first: Path) -> Problem:
+    """Words the problem of a dialogue whose id was already met in the file `first`."""
+    detail = f"{first.name} already has a dialogue with this id. Give each its own."
+    return Problem("repeated id", place, detail, fatal=True)
 
 
 def _names(services: Mapping[str, Service]) -> _Names:
@@ -110,25 +121,31 @@ def _names(services: Mapping[str, Service]) -> _Names:
     }
 
 
-def _faults(turn: Turn, names: _Names) -> Iterator[str]:
-    """Words what would make a turn's examples or scores wrong."""
+def _faults(turn: Turn, names: _Names) -> Iterator[tuple[str, str]]:
+    """Yields the kind and detail of whatever would make a turn's examples or scores wrong."""
     if len(turn.frames) > 1:
         for service in repeated(frame.service for frame in turn.frames):
-            yield f"{service} has more than one frame. Merge them."
+            yield "repeated frame", f"{service} has more than one frame. Merge them."
     for frame in turn.frames:
-        if frame.service not in names:
-            yield f"service {frame.service!r} is not in the schema. {suggest(frame.service, names)}"
+        if (service := frame.service) not in names:
+            remedy = suggest(service, names)
+            yield "unknown service", f"service {service!r} is not in the schema. {remedy}"
         elif turn.speaker != USER:
             continue
-        elif (state := frame.state) is None:
-            yield f"the user's frame for {frame.service} has no state. Add one."
+        elif frame.state is None:
+            yield "missing state", f"the user's frame for {service} has no state. Add one."
         else:
-            slots, intents = names[frame.service]
-            if (intent := state.active_intent) not in intents:
-                yield f"{frame.service} has no intent {intent!r}. {suggest(intent, intents)}"
-            for slot in (*state.slot_values, *state.requested_slots):
-                if slot not in slots:
-                    yield f"{frame.service} has no slot {slot!r}. {suggest(slot, slots)}"
-            for slot, values in state.slot_values.items():
-                if not values:
-                    yield f"slot {slot!r} has an empty list of values. Give one, or remove it."
+            yield from _state_faults(frame.state, service, *names[service])
+
+
+def _state_faults(
+    state: State, service: str, slots: frozenset[str], intents: frozenset[str]
+) -> Iterator[tuple[str, str]]:
+    if (intent := state.active_intent) not in intents:
+        yield "unknown intent", f"{service} has no intent {intent!r}. {suggest(intent, intents)}"
+    for slot in (*state.slot_values, *state.requested_slots):
+        if slot not in slots:
+            yield "unknown slot", f"{service} has no slot {slot!r}. {suggest(slot, slots)}"
+    for slot, values in state.slot_values.items():
+        if not values:
+            yield "missing value", f"slot {slot!r} lists no values. Give one, or remove the slot."
