@@ -1,0 +1,106 @@
+"""`d3st examples`: writes a split's prompts and targets as JSON Lines."""
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+
+import tqdm
+
+from d3st_jax import files
+from d3st_jax.data.examples import decoding_examples, training_examples
+from d3st_jax.data.tasks import Task
+from d3st_jax.dialogue.corpora import open_corpus
+from d3st_jax.dialogue.corpus import split_name
+from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.prompts import format_names
+from d3st_jax.prompts.extraction import EXTRACTION_RULES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA", help="SGD's root, or a MultiWOZ version's folder")
+    add("--split", required=True, help="train gives training examples; dev and test, decoding ones")
+    add("--out", required=True, type=Path, metavar="FILE.jsonl", help="replaced when complete")
+    add("--prompts", default="d3st", metavar="NAME", help=f"one of {', '.join(format_names())}")
+    add("--variant", help="v1 to v5 for SGD-X, or second for MultiWOZ's second descriptions")
+    add("--seed", type=int, default=0, help="decides indices, letters and KSTs (default: 0)")
+    add("--epoch", type=int, default=0, help="the epoch whose training draws to write (default: 0)")
+    add("--accumulate_slots", action="store_true", help="never drop a slot from the targets")
+    add(
+        "--import_module",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module, such as one in the current folder, that registers a format",
+    )
+    add = parser.add_argument_group("KSTs").add_argument
+    add("--kst_table", metavar="FILE", help="a table, or the folder of Coca's mined schemas")
+    add("--kst_extraction", choices=EXTRACTION_RULES, default="question")
+    add("--keep_confirmations", action="store_true", help="count requests that propose a value")
+    add("--ksts_from_scored_split", action="store_true", help="let prompts quote their own split")
+    add = parser.add_argument_group("MultiWOZ").add_argument
+    add("--left_out_domain", metavar="DOMAIN", help="left out of train; alone in dev and test")
+    add(
+        "--domains",
+        choices=("seen", "all", "unseen"),
+        help="what prompts then describe (default: seen for train, otherwise unseen)",
+    )
+    add("--active_domains_only", action="store_true", help="describe, so reveal, the gold domains")
+    add("--no_domain_prefix", action="store_true", help="start no description with its domain")
+
+
+def run(args: argparse.Namespace) -> None:
+    for module in args.import_module:
+        _import(module)
+    split = split_name(args.split)
+    check_at_least("--epoch", args.epoch, 0)
+    corpus = open_corpus(args.data)
+    task = _task(args, corpus.kind, training=split == "train")
+    make = training_examples if split == "train" else decoding_examples
+    examples = make(task, split, variant=args.variant, corpus=corpus)
+    indices = tqdm.trange(len(examples), unit=" examples", disable=None, leave=False)
+    count = files.write_json_lines(args.out, (examples.get(i, args.epoch).row() for i in indices))
+    print(f"Wrote {count:,} examples to {args.out}", file=sys.stderr)
+
+
+def _task(args: argparse.Namespace, kind: str, *, training: bool) -> Task:
+    if args.domains and not args.left_out_domain:
+        raise InputError("--domains applies when a domain is left out. Add --left_out_domain.")
+    if kind != "multiwoz" and (args.active_domains_only or args.no_domain_prefix):
+        raise InputError(f"{args.data} is not MultiWOZ, so it has no domains. Drop that flag.")
+    if training:
+        stage = {"kst_table": args.kst_table, "domains": args.domains or "seen"}
+    else:
+        stage = {
+            "decode_prompts": args.prompts,
+            "decode_kst_table": args.kst_table,
+            "decode_domains": args.domains or "unseen",
+        }
+    return Task(
+        name=f"{kind}_{args.prompts}",
+        corpus=kind,
+        prompts=args.prompts,
+        seed=args.seed,
+        accumulate_slots=args.accumulate_slots,
+        kst_extraction=args.kst_extraction,
+        keep_confirmations=args.keep_confirmations,
+        ksts_from_scored_split=args.ksts_from_scored_split,
+        left_out_domain=args.left_out_domain,
+        active_domains_only=args.active_domains_only,
+        domain_prefix=not args.no_domain_prefix,
+        **stage,
+    )
+
+
+def _import(module: str) -> None:
+    # An installed command, unlike `python`, does not look in the current folder by itself.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    remedy = "Give a module's name, such as my_format for my_format.py in the current folder."
+    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py"):
+        raise InputError(f"Cannot import {module!r}. {remedy}")
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"Cannot import {module}: {error}. {remedy}") from None

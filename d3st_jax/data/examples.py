@@ -1,0 +1,194 @@
+"""A task's examples for training and for decoding."""
+
+import dataclasses
+import random
+from collections.abc import Iterator, Sequence
+
+from d3st_jax.data.domains import DomainRule, leaving_out
+from d3st_jax.data.grounding import decoding_ksts, training_ksts
+from d3st_jax.data.tasks import Task
+from d3st_jax.data.writer import Example, ExampleWriter, UserFrame, user_frames
+from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.dialogue.records import Dialogue
+from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.prompts.format import Ksts
+from d3st_jax.prompts.mining import rename_ksts
+
+__all__ = [
+    "Example",
+    "Examples",
+    "decoding_examples",
+    "decoding_writer",
+    "training_examples",
+    "training_writer",
+]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Examples:
+    """A split's examples, each written when it is asked for. Iterating gives epoch 0."""
+
+    corpus: Corpus
+    writer: ExampleWriter = dataclasses.field(repr=False)
+    frames: Sequence[UserFrame] = dataclasses.field(repr=False)
+    for_training: bool
+    redraw: bool = False
+
+    def __len__(self) -> int:
+        return len(self.frames) * self.writer.examples_per_frame
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self.get, range(len(self)))
+
+    def get(self, index: int, epoch: int = 0) -> Example:
+        """Writes one example. Only training examples that are redrawn depend on the epoch."""
+        if not self.for_training:
+            return self.writer.for_decoding(self.frames[index])
+        position, part = divmod(index, self.writer.examples_per_frame)
+        return self.writer.for_training(self.frames[position], epoch if self.redraw else 0, part)
+
+
+def training_examples(
+    task: Task, split: str = "train", *, variant: str | None = None, corpus: Corpus | None = None
+) -> Examples:
+    """Gives a split in the training format.
+
+    Pass the `corpus` of earlier `Examples` to share what it has read and what was mined from it.
+    """
+    corpus, split = corpus or task.open_corpus(), split_name(split)
+    writer = training_writer(task, split, variant=variant, corpus=corpus)
+    dialogues = corpus.split(split, variant).dialogues
+    frames = [frame for dialogue in dialogues for frame in _frames(task, writer, dialogue)]
+    _check_not_empty(frames, task, corpus, split)
+    return Examples(
+        corpus=corpus, writer=writer, frames=frames, for_training=True, redraw=task.redraw
+    )
+
+
+def decoding_examples(
+    task: Task,
+    split: str,
+    *,
+    variant: str | None = None,
+    limit: int | None = None,
+    sample_seed: int = 0,
+    whole_dialogues: bool = True,
+    validation: bool = False,
+    corpus: Corpus | None = None,
+) -> Examples:
+    """Gives a split in the decoding format, one example a frame.
+
+    Args:
+        limit: Takes dialogues in a random order until there are this many frames.
+        sample_seed: Decides that order, which no setting of the task or variant changes.
+        whole_dialogues: Whether to finish the dialogue that reaches the limit.
+        validation: Uses the validation format, and the domains of training.
+        corpus: The `corpus` of earlier `Examples`, to share what it has read.
+    """
+    check_at_least("The number of examples", limit, 1)
+    corpus, split = corpus or task.open_corpus(), split_name(split)
+    writer = decoding_writer(task, split, variant=variant, validation=validation, corpus=corpus)
+    dialogues = list(corpus.split(split, variant).dialogues)
+    if limit is not None:
+        dialogues.sort(key=lambda d: random.Random(f"sample/{sample_seed}/{d.id}").random())
+    frames: list[UserFrame] = []
+    for dialogue in dialogues:
+        if limit is not None and len(frames) >= limit:
+            break
+        frames += _frames(task, writer, dialogue)
+    _check_not_empty(frames, task, corpus, split)
+    frames = frames if whole_dialogues else frames[:limit]
+    return Examples(corpus=corpus, writer=writer, frames=frames, for_training=False)
+
+
+def training_writer(
+    task: Task, split: str = "train", *, variant: str | None = None, corpus: Corpus | None = None
+) -> ExampleWriter:
+    """Gives the writer behind `training_examples`, for frames that come from elsewhere."""
+    corpus, split = corpus or task.open_corpus(), split_name(split)
+    corpus.services(split, variant)  # A wrong name should not wait for the mining.
+    ksts, recipe = training_ksts(task, corpus)
+    return _writer(task, corpus, split, variant, task.prompts, ksts, recipe, testing=False)
+
+
+def decoding_writer(
+    task: Task,
+    split: str,
+    *,
+    variant: str | None = None,
+    validation: bool = False,
+    corpus: Corpus | None = None,
+) -> ExampleWriter:
+    """Gives the writer behind `decoding_examples`, for frames that come from elsewhere."""
+    corpus, split = corpus or task.open_corpus(), split_name(split)
+    corpus.services(split, variant)
+    prompts = task.validation_format if validation else task.decoding_format
+    ksts, recipe = decoding_ksts(task, corpus, prompts, split)
+    return _writer(task, corpus, split, variant, prompts, ksts, recipe, testing=not validation)
+
+
+def _writer(
+    task: Task,
+    corpus: Corpus,
+    split: str,
+    variant: str | None,
+    prompts: str,
+    ksts: dict[str, Ksts],
+    kst_recipe: dict[str, str],
+    *,
+    testing: bool,
+) -> ExampleWriter:
+    services = corpus.services(split, variant)
+    pairs = list(zip(corpus.services(split).values(), services.values(), strict=True))
+    domains, domain_recipe = _domains(task, testing=testing)
+    recipe = {"corpus": corpus.kind, **kst_recipe, **domain_recipe}
+    if task.accumulate_slots:
+        recipe["targets"] = "accumulated"
+    return ExampleWriter(
+        services=services,
+        prompts=prompts,
+        seed=task.seed,
+        ksts={
+            new.name: rename_ksts(ksts[old.name], old, new)
+            for old, new in pairs
+            if old.name in ksts
+        },
+        domains=domains,
+        variant=variant,
+        original_names={new.name: old.name for old, new in pairs},
+        recipe=recipe,
+    )
+
+
+def _domains(task: Task, *, testing: bool) -> tuple[DomainRule, dict[str, str]]:
+    rule = DomainRule()
+    recipe: dict[str, str] = {}
+    if task.corpus != "multiwoz":
+        return rule, recipe
+    if domain := task.left_out_domain:
+        described = task.decode_domains if testing else task.domains
+        rule = leaving_out(domain, described=described, testing=testing)
+        recipe["left_out_domain"] = domain
+        recipe["turns"] = "left-out domain" if testing else "seen domains"
+        recipe["described_domains"] = described
+    if task.active_domains_only:
+        recipe["domains"] = "active (reveals the gold domains)"
+    if not task.domain_prefix:
+        recipe["domain_prefix"] = "off"
+    rule = dataclasses.replace(
+        rule, active_only=task.active_domains_only, prefix=task.domain_prefix
+    )
+    return rule, recipe
+
+
+def _frames(task: Task, writer: ExampleWriter, dialogue: Dialogue) -> list[UserFrame]:
+    return list(filter(writer.keeps, user_frames(dialogue, accumulate_slots=task.accumulate_slots)))
+
+
+def _check_not_empty(frames: Sequence[UserFrame], task: Task, corpus: Corpus, split: str) -> None:
+    if not frames:
+        apart = f" once {task.left_out_domain} is set apart" if task.left_out_domain else ""
+        raise InputError(
+            f"The {split} split of {corpus.path} has no user turn with a state{apart}, so it gives "
+            "no examples. Use a split with labelled dialogues."
+        )

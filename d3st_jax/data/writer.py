@@ -1,0 +1,192 @@
+"""The pure step from one user frame to one example. It reads no file and needs no corpus."""
+
+import dataclasses
+import random
+from collections.abc import Mapping
+
+import msgspec
+
+from d3st_jax.data.domains import DomainRule
+from d3st_jax.dialogue.records import USER, Dialogue, Record, Service, State
+from d3st_jax.errors import check_choice
+from d3st_jax.prompts import get_format
+from d3st_jax.prompts.format import Ksts, Legend, Prompt
+from d3st_jax.prompts.rows import ROW_VERSION, Row
+from d3st_jax.prompts.text import format_turn
+
+_NO_KSTS = Ksts()
+_MOST_KEPT_PROMPTS = 2**14
+
+
+class UserFrame(Record, frozen=True, kw_only=True):
+    """The conversation up to a user turn, and one service's gold state there if it is known.
+
+    Attributes:
+        turn: The user turn's position among all turns, from 0.
+        context: The turns as `format_turn` writes them, oldest first.
+    """
+
+    dialogue_id: str
+    turn: int
+    service: str
+    context: tuple[str, ...]
+    state: State = State()
+
+
+def user_frames(dialogue: Dialogue, *, accumulate_slots: bool = False) -> list[UserFrame]:
+    """Gives a frame for each service of each user turn."""
+    turns = tuple(map(format_turn, dialogue.turns))
+    so_far: dict[str, dict[str, tuple[str, ...]]] = {}
+    frames = []
+    for position, turn in enumerate(dialogue.turns):
+        for frame in turn.frames if turn.speaker == USER else ():
+            if (state := frame.state) is None:
+                continue
+            if accumulate_slots:
+                so_far[frame.service] = so_far.get(frame.service, {}) | state.slot_values
+                state = msgspec.structs.replace(state, slot_values=so_far[frame.service])
+            frames.append(
+                UserFrame(
+                    dialogue_id=dialogue.id,
+                    turn=position,
+                    service=frame.service,
+                    context=turns[: position + 1],
+                    state=state,
+                )
+            )
+    return frames
+
+
+class Example(Record, frozen=True, kw_only=True):
+    """A model's input, in pieces so that old turns can be dropped, and its target.
+
+    Attributes:
+        prompt: The part that describes the schema.
+        context: The turns that follow it, oldest first.
+
+    The other attributes are those of `Row`.
+    """
+
+    id: str
+    dialogue_id: str
+    turn: int
+    service: str
+    prompt: str
+    context: tuple[str, ...]
+    targets: str
+    legend: Legend
+    format: str
+    variant: str | None = None
+    recipe: dict[str, str] = msgspec.field(default_factory=dict)
+
+    @property
+    def inputs(self) -> str:
+        """The whole input."""
+        return " ".join((self.prompt, *self.context) if self.prompt else self.context)
+
+    def row(self, prediction: str | None = None) -> Row:
+        """Gives the example's line in an examples or predictions file."""
+        return Row(
+            row_version=ROW_VERSION,
+            id=self.id,
+            dialogue_id=self.dialogue_id,
+            turn=self.turn,
+            service=self.service,
+            inputs=self.inputs,
+            targets=self.targets,
+            format=self.format,
+            variant=self.variant,
+            legend=self.legend,
+            recipe=self.recipe,
+            prediction=prediction,
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExampleWriter:
+    """Writes frames as examples. The same arguments give the same example in any process.
+
+    Attributes:
+        services: The schema, by the service names that frames use.
+        ksts: Each service's KSTs, under the same names.
+        original_names: A variant's service names mapped to the original's. Decoding draws use the
+            latter, so that variants differ in their wording alone.
+    """
+
+    services: Mapping[str, Service]
+    prompts: str = "d3st"
+    seed: int = 0
+    ksts: Mapping[str, Ksts] = dataclasses.field(default_factory=dict)
+    domains: DomainRule = dataclasses.field(default_factory=DomainRule)
+    variant: str | None = None
+    original_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    recipe: dict[str, str] = dataclasses.field(default_factory=dict)
+    _narrowed: dict[tuple[str, frozenset[str] | None], Service] = dataclasses.field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+    _decoding_prompts: dict[tuple[str, str, frozenset[str] | None], Prompt] = dataclasses.field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    def __post_init__(self) -> None:
+        get_format(self.prompts)
+
+    @property
+    def examples_per_frame(self) -> int:
+        """How many parts `for_training` can write of one frame."""
+        return get_format(self.prompts).examples_per_frame
+
+    def keeps(self, frame: UserFrame) -> bool:
+        """Says whether a frame is to be written at all, given any left-out domain."""
+        return self.domains.keeps(self._service(frame), frame.state)
+
+    def for_training(self, frame: UserFrame, draw: int = 0, part: int = 0) -> Example:
+        """Writes an example with draws of its own. `draw` is an epoch or any other number."""
+        example_id = _frame_id(frame) + (f"/{part}" if self.examples_per_frame > 1 else "")
+        revealed = self.domains.revealed(self._service(frame), frame.state)
+        prompt = self._prompt(frame, revealed, f"{self.seed}/{draw}/{example_id}", part)
+        return self._example(example_id, frame, prompt)
+
+    def for_decoding(self, frame: UserFrame) -> Example:
+        """Writes an example with the draws that its dialogue keeps for its service."""
+        revealed = self.domains.revealed(self._service(frame), frame.state)
+        key = (frame.dialogue_id, frame.service, revealed)
+        if (prompt := self._decoding_prompts.get(key)) is None:
+            if len(self._decoding_prompts) >= _MOST_KEPT_PROMPTS:
+                self._decoding_prompts.clear()
+            service = self.original_names.get(frame.service, frame.service)
+            prompt = self._prompt(frame, revealed, f"{self.seed}/{frame.dialogue_id}/{service}", 0)
+            self._decoding_prompts[key] = prompt
+        return self._example(_frame_id(frame), frame, prompt)
+
+    def _service(self, frame: UserFrame) -> Service:
+        check_choice("service", frame.service, self.services)
+        return self.services[frame.service]
+
+    def _prompt(
+        self, frame: UserFrame, revealed: frozenset[str] | None, seed: str, part: int
+    ) -> Prompt:
+        key = (frame.service, revealed)
+        if key not in self._narrowed:
+            self._narrowed[key] = self.domains.narrow(self._service(frame), revealed)
+        ksts = self.ksts.get(frame.service, _NO_KSTS)
+        return get_format(self.prompts).prompt(self._narrowed[key], ksts, random.Random(seed), part)
+
+    def _example(self, example_id: str, frame: UserFrame, prompt: Prompt) -> Example:
+        return Example(
+            id=example_id,
+            dialogue_id=frame.dialogue_id,
+            turn=frame.turn,
+            service=frame.service,
+            prompt=prompt.text,
+            context=frame.context,
+            targets=get_format(self.prompts).target(frame.state, prompt.legend),
+            legend=prompt.legend,
+            format=self.prompts,
+            variant=self.variant,
+            recipe=self.recipe,
+        )
+
+
+def _frame_id(frame: UserFrame) -> str:
+    return f"{frame.dialogue_id}/{frame.turn}/{frame.service}"

@@ -1,0 +1,88 @@
+"""The two rules that cut a KST out of an utterance."""
+
+import re
+from collections.abc import Callable, Mapping
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_WORD = re.compile(r"\w+")
+_CLAUSE_END = re.compile(r"[,;?!]+(?!\d)[\s.,;?!]*|\.+(?:\s[\s.,;?!]*|$)")
+_ABBREVIATED = re.compile(r"(?:\b(?:st|dr|mr|mrs|ms|mt|vs|approx)|\b[a-z]\.[a-z])$")
+_LEAD_IN = re.compile(r"^(?:(?:and|but|so|also|ok|okay|sure|yes|great|alright|then|now|well) )+")
+_ASKING = re.compile(
+    r"(?:(?:in|on|at|for|to|from|by|with|around|about|until) )?"
+    r"(?:what|which|where|when|who|how)s?\b"
+    r"|(?:please|can|could|would|will|shall|should|may|do|does|did|is|are|any|want|tell|give"
+    r"|let me know|find|search|show|get|book|i (?:need|want|would like|am looking)"
+    r"|i'd like|i'm looking) "
+)
+# Words that make up greetings, thanks and agreement.
+_COURTESY = _words(
+    "a actually ah alright all also and awesome but certainly cool course excellent fine good great"
+    " hello hey hi hmm is it lot maybe much no now of oh ok okay perfect please problem right s so"
+    " sorry sounds sure thank thanks that then thing very well yeah yep yes you"
+)
+# Words that ask for help without saying with what.
+_VAGUE = _COURTESY | _words(
+    "able about am an any anything are around assist be by can could d do does find finding for get"
+    " give have help here i idea ideas if in interested know let like ll look looking m may me mind"
+    " my near nearby need on one ones or out possible prefer preference preferences recommend"
+    " recommendations search see should show some something suggest suggestions tell the them there"
+    " these they this those to up us want we what will with would your"
+)
+
+
+def extract_as_reference(utterance: str) -> str:
+    """Keeps whatever follows the last comma or sentence end, as the report's code does."""
+    text = re.split(r"[.,?!]\s", utterance.lower())[-1].partition("\n")[0]
+    return re.sub(r"^and\s", "", text).strip(" .?")
+
+
+def extract_question(utterance: str) -> str:
+    """Keeps the last clause that asks something, and the rest of its sentence.
+
+    Courtesies go. A question that names nothing ("can you help?") keeps the clause before it.
+    """
+    text = " ".join(utterance.lower().split())
+    clauses = _clauses(text)
+    worded = [span for span in clauses if not _made_of(text[slice(*span)], _COURTESY)] or clauses
+    if not worded:
+        return ""
+    asking = [i for i, (a, b) in enumerate(worded) if _ASKING.match(_LEAD_IN.sub("", text[a:b]))]
+    first = last = asking[-1] if asking else len(worded) - 1
+
+    def in_one_sentence(left: int) -> bool:
+        return not text[worded[left][1] : worded[left + 1][0]].strip(",; ")
+
+    while last + 1 < len(worded) and in_one_sentence(last):
+        last += 1
+    while not asking and first > 0 and in_one_sentence(first - 1):
+        first -= 1
+    while first > 0 and _made_of(text[worded[first][0] : worded[last][1]], _VAGUE):
+        first -= 1
+    return _LEAD_IN.sub("", text[worded[first][0] : worded[last][1]]).strip()
+
+
+def _clauses(text: str) -> list[tuple[int, int]]:
+    """Finds where each clause starts and ends, without its punctuation."""
+    spans = []
+    start = 0
+    for end in _CLAUSE_END.finditer(text):
+        if end[0] == ". " and _ABBREVIATED.search(text, max(0, end.start() - 8), end.start()):
+            continue
+        spans.append((start, end.start()))
+        start = end.end()
+    return [(a, b) for a, b in [*spans, (start, len(text))] if _WORD.search(text, a, b)]
+
+
+def _made_of(text: str, vocabulary: frozenset[str]) -> bool:
+    return vocabulary.issuperset(_WORD.findall(text))
+
+
+EXTRACTION_RULES: Mapping[str, Callable[[str], str]] = {
+    "question": extract_question,
+    "reference": extract_as_reference,
+}

@@ -1,0 +1,54 @@
+"""The markers, and how other people's text is written so that it cannot pass for one."""
+
+import functools
+import re
+import unicodedata
+
+from d3st_jax.dialogue.records import USER, Turn
+
+# In the order of their token ids in the report's models.
+MARKERS = ("[intents]", "[system]", "[user]", "[states]", "[req_slots]")
+
+_RESERVED = re.compile(
+    "|".join([*map(re.escape, MARKERS), "</s>", "<pad>", "<unk>", r"<extra_id_\d+>"]), re.IGNORECASE
+)
+# SentencePiece deletes these, which would join the letters on either side.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f\x8f\x9f]")
+
+
+def as_tokenised(text: str) -> str:
+    """Gives the characters that the tokeniser sees: NFKC forms, without control characters."""
+    if text.isascii() and text.isprintable():
+        return text
+    return unicodedata.normalize("NFKC", _CONTROLS.sub("", text))
+
+
+def escape(text: str) -> str:
+    """Keeps a marker or special token as mere text, by writing `[states]` as `[ states]`."""
+    seen = as_tokenised(text)
+    if "[" not in seen and "<" not in seen:
+        return text
+    escaped, count = _RESERVED.subn(lambda match: f"{match[0][0]} {match[0][1:]}", seen)
+    return escaped if count else text
+
+
+def _plain(text: str) -> str:
+    return " ".join(escape(text.lower()).lower().split())
+
+
+@functools.lru_cache(maxsize=2**16)
+def format_phrase(text: str) -> str:
+    """Writes a description, option or KST: escaped, in lower case, with single spaces."""
+    return _plain(text)
+
+
+def format_turn(turn: Turn) -> str:
+    """Writes a turn as `[user] text` or `[system] text`."""
+    marker = "[user]" if turn.speaker == USER else "[system]"
+    return f"{marker} {_plain(turn.utterance)}".rstrip()
+
+
+@functools.lru_cache(maxsize=2**12)
+def name_as_words(name: str) -> str:
+    """Turns `FindBus` into `find bus` and `from_city` into `from city`."""
+    return _plain("".join(f" {c}" if c.isupper() else c for c in name.replace("_", " ")))
