@@ -1,0 +1,138 @@
+"""A system's predicted states, whatever file they came from, and their pairing with gold."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from d3st_jax.dialogue.records import USER, Dialogue, Frame, Split, State, Turn
+from d3st_jax.errors import InputError, suggest
+from d3st_jax.prompts.format import get_format
+from d3st_jax.prompts.rows import ROW_VERSION, Row
+
+# A dialogue's id, the user turn's position among all its turns, and the service.
+FrameKey = tuple[str, int, str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Predictions:
+    """One system's predictions for a split, under one schema variant.
+
+    Attributes:
+        frames: The predicted frames, each with a state.
+        faults: The kinds of fault in each model output that had any.
+        recipe: Settings that bear on the score, for its signature.
+        official: Whether slots are named, and `dontcare` is handled, as the official evaluator
+            expects already. Otherwise they are as in the corpus's records.
+    """
+
+    frames: Mapping[FrameKey, Frame]
+    variant: str | None = None
+    faults: Mapping[FrameKey, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    recipe: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    official: bool = False
+
+
+def describe(key: FrameKey) -> str:
+    """Names a frame in a message."""
+    return f"dialogue {key[0]}, turn {key[1]}, service {key[2]}"
+
+
+def check_row_version(version: int, place: str) -> None:
+    """Refuses a row whose layout this release may misread."""
+    if version > ROW_VERSION:
+        raise InputError(
+            f"{place} has row_version {version}, but this release reads up to {ROW_VERSION}. "
+            "Upgrade d3st-jax."
+        )
+
+
+def parse_rows(rows: Iterable[Row]) -> list[Predictions]:
+    """Parses each row's prediction, and groups the results by schema variant."""
+    by_variant = collections.defaultdict(list)
+    for row in rows:
+        by_variant[row.variant].append(row)
+    return [_parse_variant(variant, group) for variant, group in by_variant.items()]
+
+
+def _parse_variant(variant: str | None, rows: Iterable[Row]) -> Predictions:
+    frames: dict[FrameKey, Frame] = {}
+    faults = {}
+    settings: set[tuple[str, str]] = set()
+    for row in rows:
+        check_row_version(row.row_version, f"Row {row.id}")
+        if row.prediction is None:
+            raise InputError(f'Row {row.id} has no "prediction". Add the model\'s output to it.')
+        key = (row.dialogue_id, row.turn, row.service)
+        prompt_format = get_format(row.format)
+        if key in frames:
+            remedy = (
+                f"{row.format} is for training only: decode with {prompt_format.decoded_as}."
+                if prompt_format.examples_per_frame > 1
+                else "Give each file once, and score one system at a time."
+            )
+            raise InputError(f"There are two predictions for {describe(key)}. {remedy}")
+        parsed = prompt_format.parse(row.prediction, row.legend)
+        frames[key] = Frame(row.service, parsed.state)
+        if parsed.faults:
+            faults[key] = parsed.faults
+        settings.update(row.recipe.items(), [("prompts", row.format)])
+    # Rows made under different settings can be scored together, but the signature must show it.
+    recipe: dict[str, str] = {}
+    for name, value in sorted(settings):
+        recipe[name] = f"{recipe[name]}, {value}" if name in recipe else value
+    return Predictions(frames=frames, variant=variant, faults=faults, recipe=recipe)
+
+
+def gold_frames(dialogue: Dialogue) -> Iterator[tuple[FrameKey, Turn, Frame]]:
+    """Yields the frames that are scored: those of user turns that have a state."""
+    for position, turn in enumerate(dialogue.turns):
+        if turn.speaker == USER:
+            for frame in turn.frames:
+                if frame.state is not None:
+                    yield (dialogue.id, position, frame.service), turn, frame
+
+
+def unknown_dialogue(dialogue_id: str, split: Split) -> str:
+    """Words the mistake of predicting a dialogue that the split lacks."""
+    nearest = suggest(dialogue_id, [dialogue.id for dialogue in split.dialogues])
+    return (
+        f"dialogue {dialogue_id!r} is not in the {split.name} split. "
+        f"Check the split and the corpus's version. {nearest}"
+    )
+
+
+def pair_with_gold(
+    split: Split, predictions: Predictions, required: Callable[[State], bool]
+) -> list[tuple[FrameKey, Turn, Frame, Frame]]:
+    """Gives each predicted frame's key, turn, gold frame and prediction, in the split's order.
+
+    Args:
+        split: The gold dialogues.
+        predictions: Frames of some of them.
+        required: Says from a gold state whether its frame must be predicted if its dialogue is.
+    """
+    predicted_ids = {key[0] for key in predictions.frames}
+    dialogues = [dialogue for dialogue in split.dialogues if dialogue.id in predicted_ids]
+    if strangers := predicted_ids - {dialogue.id for dialogue in dialogues}:
+        raise InputError(f"The predicted {unknown_dialogue(min(strangers), split)}")
+    pairs, missing = [], []
+    for dialogue in dialogues:
+        for key, turn, gold in gold_frames(dialogue):
+            if (predicted := predictions.frames.get(key)) is not None:
+                pairs.append((key, turn, gold, predicted))
+            elif required(gold.state or State()):
+                missing.append(key)
+    where = f"the {split.name} split" + (f" under {split.variant}" if split.variant else "")
+    if len(pairs) < len(predictions.frames):
+        surplus = min(predictions.frames.keys() - {pair[0] for pair in pairs})
+        raise InputError(
+            f"There is a prediction for {describe(surplus)}, but {where} has no state there. "
+            "Check the corpus, the split and the variant."
+        )
+    if missing:
+        raise InputError(
+            f"Predictions are missing for {len(missing)} of the frames in the predicted dialogues "
+            f"of {where}, starting with {describe(missing[0])}. Decode whole dialogues, or pass "
+            "--partial to score only the frames given."
+        )
+    return pairs

@@ -1,0 +1,98 @@
+"""Scores predictions against a corpus. Validation, `d3st eval` and `d3st score` all come here."""
+
+from collections.abc import Iterable, Sequence
+
+from d3st_jax import __version__
+from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.errors import InputError, check_choice
+from d3st_jax.prompts.rows import Row
+from d3st_jax.scoring.fuzzy import FUZZY_RULES
+from d3st_jax.scoring.predictions import Predictions, gold_frames, parse_rows
+from d3st_jax.scoring.results import ORIGINAL, Coverage, Scores, VariantScores
+from d3st_jax.scoring.sgd import SGD_X_VARIANTS, measure_sgd, measure_sgd_x
+
+_SCORERS = {"sgd": measure_sgd}
+
+
+def score_rows(
+    corpus: Corpus,
+    split: str,
+    rows: Iterable[Row],
+    *,
+    fuzzy: str = "levenshtein",
+    across_turn: bool = False,
+    partial: bool = False,
+) -> Scores:
+    """Parses and scores a model's outputs.
+
+    Args:
+        corpus: The gold dialogues.
+        split: The split that the rows are from.
+        rows: Rows with predictions, under any of the corpus's schema variants.
+        fuzzy: How values are matched: `levenshtein`, `difflib` or `none`.
+        across_turn: Whether a turn's frames are judged together. MultiWOZ's always are.
+        partial: Whether to score just the frames given. Otherwise a dialogue that lacks one is
+            refused.
+    """
+    return score_predictions(
+        corpus, split, parse_rows(rows), fuzzy=fuzzy, across_turn=across_turn, partial=partial
+    )
+
+
+def score_predictions(
+    corpus: Corpus,
+    split: str,
+    predictions: Sequence[Predictions],
+    *,
+    fuzzy: str = "levenshtein",
+    across_turn: bool = False,
+    partial: bool = False,
+) -> Scores:
+    """Scores predicted states, given once for each schema variant. See `score_rows`."""
+    check_choice("fuzzy rule", fuzzy, FUZZY_RULES)
+    split = split_name(split)
+    if not predictions or not all(each.frames for each in predictions):
+        raise InputError("There are no predictions to score. Decode at least one dialogue.")
+    variants = {}
+    for each in sorted(predictions, key=lambda each: each.variant or ""):
+        name = each.variant or ORIGINAL
+        if name in variants:
+            raise InputError(f"The {name} schema has two sets of predictions. Give it one.")
+        variants[name] = _score_variant(corpus, split, each, fuzzy, across_turn, partial)
+    if not variants.keys() >= set(SGD_X_VARIANTS):
+        return Scores(variants=variants)
+    frames = {name: variants[name].measured.frames for name in SGD_X_VARIANTS}
+    return Scores(variants=variants, sgd_x=measure_sgd_x(frames, across_turn=across_turn))
+
+
+def _score_variant(
+    corpus: Corpus,
+    split: str,
+    predictions: Predictions,
+    fuzzy: str,
+    across_turn: bool,
+    partial: bool,
+) -> VariantScores:
+    measured = _SCORERS[corpus.kind](
+        corpus, split, predictions, fuzzy=fuzzy, across_turn=across_turn, partial=partial
+    )
+    signature = {
+        "corpus": corpus.kind,
+        "version": corpus.version,
+        "split": split,
+        "variant": predictions.variant,
+        **measured.rules,
+        "partial": partial,
+        "d3st_jax": __version__,
+    }
+    dialogues = corpus.split(split, predictions.variant).dialogues
+    return VariantScores(
+        measured=measured,
+        signature=signature | {k: v for k, v in predictions.recipe.items() if k not in signature},
+        coverage=Coverage(
+            dialogues=len({frame.dialogue_id for frame in measured.frames}),
+            split_dialogues=len(dialogues),
+            frames=len(measured.frames),
+            split_frames=sum(1 for dialogue in dialogues for _ in gold_frames(dialogue)),
+        ),
+    )
