@@ -1,0 +1,122 @@
+"""`d3st data download` and `d3st data check`."""
+
+import argparse
+import collections
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from d3st_jax.dialogue.check import SplitCheck, check_split
+from d3st_jax.dialogue.corpora import describe, find_corpora
+from d3st_jax.dialogue.corpus import Corpus, Problem, split_name
+from d3st_jax.dialogue.download import GITHUB, download
+from d3st_jax.dialogue.releases import public_releases
+from d3st_jax.errors import InputError, check_choice
+from d3st_jax.files import write_json
+
+_CHECK_VERSION = 1
+_SHOWN = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    summary = "get the public corpora from pinned commits, with checked hashes"
+    get = actions.add_parser("download", help=summary, description=summary)
+    get.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"{', '.join(public_releases())}, or multiwoz for all its versions (default: all)",
+    )
+    get.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder of downloads")
+    get.add_argument(
+        "--mirror",
+        default=GITHUB,
+        metavar="URL",
+        help="a server that has the files at URL/OWNER/REPOSITORY/COMMIT/PATH (default: GitHub)",
+    )
+    get.set_defaults(action=_download)
+
+    summary = "say what a folder is, count its dialogues and list problems in its labels"
+    check = actions.add_parser("check", help=summary, description=summary)
+    check.add_argument("data", metavar="DATA", help="a corpus, or a folder of downloads")
+    check.add_argument("--split", help="train, dev or test (default: all that are there)")
+    check.add_argument(
+        "--all", action="store_true", help=f"print every problem, not {_SHOWN} of each kind"
+    )
+    check.add_argument("--json", type=Path, metavar="FILE", help="write counts and every problem")
+    check.set_defaults(action=_check)
+
+
+def run(args: argparse.Namespace) -> None:
+    args.action(args)
+
+
+def _download(args: argparse.Namespace) -> None:
+    releases = public_releases()
+    names = [name.lower() for name in args.names] or list(releases)
+    for name in names:
+        check_choice("release", name, [*releases, "multiwoz"])
+    chosen = [r for name, r in releases.items() if name in names or name.split("_")[0] in names]
+    out = args.out.expanduser()
+    download(chosen, out, args.mirror)
+    for release in chosen:
+        print(out / release.folder)
+
+
+def _check(args: argparse.Namespace) -> None:
+    results = []
+    fatal: list[Problem] = []
+    for corpus in find_corpora(args.data):
+        checks = _check_corpus(corpus, args.split)
+        print(f"{corpus.path}: {describe(corpus)}")
+        print(*_table(checks), *_problem_lines(checks, args.all), "", sep="\n", flush=True)
+        fatal += [problem for check in checks for problem in check.problems if problem.fatal]
+        about = {"path": str(corpus.path), "kind": corpus.kind, "corpus_version": corpus.version}
+        results.append({**about, "splits": checks})
+    if args.json:
+        write_json(args.json, {"version": _CHECK_VERSION, "corpora": results})
+    if fatal:
+        raise InputError(f"{len(set(fatal)):,} error(s) stop other commands. The first: {fatal[0]}")
+
+
+def _check_corpus(corpus: Corpus, split: str | None) -> list[SplitCheck]:
+    if split is not None:
+        return [check_split(corpus, split_name(split))]
+    try:
+        # With no split at all, reading any one says what is wrong.
+        splits = corpus.splits() or ("train",)
+    except InputError:
+        splits = ("train",)
+    return [check_split(corpus, name) for name in splits]
+
+
+def _table(checks: Sequence[SplitCheck]) -> Iterator[str]:
+    row = "  {:<6}{:>10}{:>20}{:>10}{:>10}  {}".format
+    yield row("split", "dialogues", "in the release", "frames", "services", "variants")
+    for check in checks:
+        whole = check.in_release
+        yield row(
+            check.split,
+            f"{check.dialogues:,}",
+            f"{whole:,} ({check.dialogues / whole:.2%})" if whole else "-",
+            f"{check.frames:,}",
+            check.services,
+            " ".join(check.variants) or "-",
+        )
+    if any(check.in_release not in (None, check.dialogues) for check in checks):
+        yield "  A score on a split that differs from the release is not comparable with others'."
+
+
+def _problem_lines(checks: Sequence[SplitCheck], show_all: bool) -> Iterator[str]:
+    by_kind = collections.defaultdict(list)
+    # A fault in a file that the splits share is met once for each.
+    for problem in dict.fromkeys(problem for check in checks for problem in check.problems):
+        by_kind[not problem.fatal, problem.kind].append(problem)
+    if not by_kind:
+        yield "  No problems found."
+    for (harmless, kind), problems in sorted(by_kind.items()):
+        yield f"  {'warning' if harmless else 'error'}: {kind} ({len(problems):,})"
+        shown = problems if show_all else problems[:_SHOWN]
+        yield from (f"    {problem}" for problem in shown)
+        if len(shown) < len(problems):
+            yield f"    and {len(problems) - len(shown):,} more, which --all prints"
