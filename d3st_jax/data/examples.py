@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from d3st_jax.data.domains import DomainRule, leaving_out
 from d3st_jax.data.grounding import decoding_ksts, training_ksts
@@ -133,7 +133,7 @@ def _writer(
     split: str,
     variant: str | None,
     prompts: str,
-    ksts: dict[str, Ksts],
+    ksts: Mapping[str, Ksts],
     kst_recipe: dict[str, str],
     *,
     testing: bool,

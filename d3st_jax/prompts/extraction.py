@@ -1,7 +1,8 @@
-"""The two rules that cut a KST out of an utterance."""
+"""The rules that cut a KST out of an utterance."""
 
+import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 
 def _words(text: str) -> frozenset[str]:
@@ -33,6 +34,8 @@ _VAGUE = _COURTESY | _words(
     " recommendations search see should show some something suggest suggestions tell the them there"
     " these they this those to up us want we what will with would your"
 )
+_EMPTY = _VAGUE | _words("as at because during from has have into was which while")
+_RUNS_ON = re.compile(r"[.:,']?\w")
 
 
 def extract_as_reference(utterance: str) -> str:
@@ -63,7 +66,46 @@ def extract_question(utterance: str) -> str:
         first -= 1
     while first > 0 and _made_of(text[worded[first][0] : worded[last][1]], _VAGUE):
         first -= 1
-    return _LEAD_IN.sub("", text[worded[first][0] : worded[last][1]]).strip()
+    question = _LEAD_IN.sub("", text[worded[first][0] : worded[last][1]])
+    return question.strip().removesuffix(" please")
+
+
+def words_around(utterance: str, value: str, all_values: Iterable[str]) -> str:
+    """Gives the words that lead up to a value and any noun after it, or nothing if they say little.
+
+    The phrase stays within a clause, and stops short of the turn's other values.
+    """
+    text = " ".join(utterance.lower().split())
+    if (span := _find(text, value)) is None:
+        return ""
+    clause = next((c for c in _clauses(text) if c[0] <= span[0] < c[1]), span)
+    others = [found for other in all_values if (found := _find(text, other))]
+    start = max([clause[0], *(end for _, end in others if end <= span[0])])
+    end = min([clause[1], *(begin for begin, _ in others if begin >= span[1])])
+    before = text[start : span[0]].split()[-4:]
+    after = itertools.takewhile(
+        lambda word: not _made_of(word, _EMPTY), text[span[1] : end].split()[:2]
+    )
+    phrase = _LEAD_IN.sub("", " ".join([*before, *after])).strip(" :-$")
+    return "" if _made_of(phrase, _EMPTY) else phrase
+
+
+def topic_words(text: str) -> frozenset[str]:
+    """Gives the words of lower-case text that say what it is about, without plural endings."""
+    words = set(_WORD.findall(text)) - _EMPTY
+    return frozenset(word.removesuffix("s").removesuffix("e") for word in words)
+
+
+def _find(text: str, value: str) -> tuple[int, int] | None:
+    """Finds a value as whole words, so that 2 is not found in 12:20."""
+    value = " ".join(value.lower().split())
+    start = text.find(value) if value else -1
+    while start >= 0:
+        end = start + len(value)
+        if not _RUNS_ON.match(text, end) and not _RUNS_ON.match(text[:start][::-1]):
+            return start, end
+        start = text.find(value, start + 1)
+    return None
 
 
 def _clauses(text: str) -> list[tuple[int, int]]:
