@@ -31,7 +31,7 @@ class FrameResult(Record, frozen=True, kw_only=True):
         service: The service's name in the corpus's own schema, so that variants line up.
         seen: Whether the training schema has the service; None where that is not known.
         gold: The annotated state, under the variant's names.
-        predicted: The predicted state, under the variant's names.
+        predicted: The predicted state, under the names it was given with.
         metrics: `joint_goal_accuracy` by the official rule, and SGD's other frame metrics.
         strict: Whether the whole state is right by the strict rule.
         wrong_slots: The official score of each slot that scored below 1.
@@ -138,6 +138,11 @@ class Scores:
         return self._first.measured.figures["joint_goal_accuracy"].value or 0.0
 
     @property
+    def signature(self) -> Mapping[str, Any]:
+        """How the first variant's figures were computed."""
+        return self._first.signature
+
+    @property
     def frames(self) -> Sequence[FrameResult]:
         """Each frame's result under the first variant, in the split's order."""
         return self._first.measured.frames
@@ -145,8 +150,10 @@ class Scores:
     def figures(self) -> dict[str, Figure]:
         """Names the headline figures that there was something to measure for."""
         figures = dict(self._first.measured.figures)
-        for name, scores in list(self.variants.items())[1:]:
-            figures[f"joint_goal_accuracy_{name}"] = scores.measured.figures["joint_goal_accuracy"]
+        for name, scores in self.variants.items():
+            if name != ORIGINAL and len(self.variants) > 1:
+                figure = scores.measured.figures["joint_goal_accuracy"]
+                figures[f"joint_goal_accuracy_{name}"] = figure
         for metric, name in _SGD_X_NAMES.items():
             figures |= {name + SERVICE_GROUPS[g]: by[metric] for g, by in self.sgd_x.items()}
         return {name: figure for name, figure in figures.items() if figure.value is not None}
@@ -189,7 +196,7 @@ class Scores:
         for name, scores in self.variants.items():
             prefix = f"{name}: " if len(self.variants) > 1 else ""
             lines += [prefix + note for note in _notes(scores)]
-        entries = self._first.signature.items()
+        entries = self.signature.items()
         lines.append("Signature: " + " | ".join(f"{k}={v}" for k, v in entries if v is not None))
         return "\n".join(lines)
 

@@ -7,11 +7,10 @@ from d3st_jax.dialogue.corpus import Corpus, split_name
 from d3st_jax.errors import InputError, check_choice
 from d3st_jax.prompts.rows import Row
 from d3st_jax.scoring.fuzzy import FUZZY_RULES
+from d3st_jax.scoring.multiwoz import measure_multiwoz
 from d3st_jax.scoring.predictions import Predictions, gold_frames, parse_rows
 from d3st_jax.scoring.results import ORIGINAL, Coverage, Scores, VariantScores
 from d3st_jax.scoring.sgd import SGD_X_VARIANTS, measure_sgd, measure_sgd_x
-
-_SCORERS = {"sgd": measure_sgd}
 
 
 def score_rows(
@@ -73,9 +72,12 @@ def _score_variant(
     across_turn: bool,
     partial: bool,
 ) -> VariantScores:
-    measured = _SCORERS[corpus.kind](
-        corpus, split, predictions, fuzzy=fuzzy, across_turn=across_turn, partial=partial
-    )
+    if corpus.kind == "multiwoz":
+        measured = measure_multiwoz(corpus, split, predictions, fuzzy=fuzzy, partial=partial)
+    else:
+        measured = measure_sgd(
+            corpus, split, predictions, fuzzy=fuzzy, across_turn=across_turn, partial=partial
+        )
     signature = {
         "corpus": corpus.kind,
         "version": corpus.version,

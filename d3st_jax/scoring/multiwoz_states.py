@@ -1,0 +1,114 @@
+"""MultiWOZ's states and turns as the official evaluator sees them, which differs by version."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Self
+
+from d3st_jax.dialogue.records import DONTCARE, Frame, Split, State
+from d3st_jax.errors import InputError
+from d3st_jax.scoring.normalisation import normalise_slot, normalise_value
+from d3st_jax.scoring.predictions import FrameKey, Predictions, gold_frames
+
+DOMAINS = ("attraction", "hotel", "restaurant", "taxi", "train")
+
+# 2.2 marks these with `book`, and the evaluator keeps the mark. The schema's records have lost it.
+_BOOKING_SLOTS = frozenset(
+    {"hotel-day", "hotel-people", "hotel-stay", "train-people"}
+    | {"restaurant-day", "restaurant-people", "restaurant-time"}
+)
+
+# A slot's domain and its normalised name.
+SlotKey = tuple[str, str]
+
+
+@functools.lru_cache(maxsize=4096)
+def _slot_key(name: str, mark_booking: bool) -> SlotKey:
+    domain, _, slot = name.partition("-")
+    return domain, "book" * (mark_booking and name in _BOOKING_SLOTS) + normalise_slot(slot)
+
+
+@functools.lru_cache(maxsize=2**16)
+def _entry(name: str, value: str, mark_booking: bool, extended: bool) -> tuple[SlotKey, str | None]:
+    key = _slot_key(name, mark_booking)
+    return key, normalise_value(key[1], value, extended=extended)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Convention:
+    """How one side's states become what the evaluator compares.
+
+    Attributes:
+        extended: Whether the report's extension applies. The evaluator itself has only 2.2's gold.
+        as_2_2: Whether to mark booking slots and drop `dontcare`, as the evaluator does to 2.2.
+    """
+
+    extended: bool
+    as_2_2: bool
+
+    @classmethod
+    def of(cls, version: str | None, *, official: bool = False) -> Self:
+        """Gives a version's convention. `official` states follow it already."""
+        return cls(extended=version != "2.2", as_2_2=version == "2.2" and not official)
+
+    def key(self, name: str) -> SlotKey:
+        """Gives the evaluator's name for a slot such as `train-leaveat`."""
+        return _slot_key(name, self.as_2_2)
+
+    def official(self, state: State) -> Mapping[str, tuple[str, ...]]:
+        """Gives the slots that the official figures count."""
+        if not self.as_2_2:
+            return state.slot_values
+        return {name: v for name, v in state.slot_values.items() if DONTCARE not in v}
+
+    def normalise(self, slot_values: Mapping[str, tuple[str, ...]]) -> dict[SlotKey, str | None]:
+        """Normalises each slot's first value. None is one that the evaluator crashes on."""
+        marks, extended = self.as_2_2, self.extended
+        return dict([_entry(name, v[0], marks, extended) for name, v in slot_values.items() if v])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TurnRule:
+    """Which turns a run decodes, and which of the evaluator's results is its headline.
+
+    Attributes:
+        blocked: A turn with a gold value in one of these domains is not decoded.
+        only: The left-out domain, if the run is a test on it.
+    """
+
+    blocked: frozenset[str] = frozenset()
+    only: str | None = None
+
+    @classmethod
+    def of(cls, recipe: Mapping[str, str]) -> Self:
+        """Reads the rule from the settings that rows were made with."""
+        if (domain := recipe.get("left_out_domain")) is None:
+            return cls()
+        turns = recipe.get("turns", "left-out domain")
+        if domain not in DOMAINS or turns not in ("left-out domain", "seen domains"):
+            raise InputError(
+                f"The rows have left_out_domain {domain!r} and turns {turns!r}. Score one run at "
+                f"a time, with one of these left out: {', '.join(DOMAINS)}."
+            )
+        if turns == "seen domains":  # Validation, which never sees the domain either.
+            return cls(blocked=frozenset({domain, "hospital", "police"}))
+        return cls(blocked=frozenset({*DOMAINS, "hospital", "police"} - {domain}), only=domain)
+
+    def decodes(self, gold: State) -> bool:
+        """Says whether a turn gives an example."""
+        return not any(name.partition("-")[0] in self.blocked for name in gold.slot_values)
+
+    def gaps(self, split: Split, predictions: Predictions) -> dict[FrameKey, Frame]:
+        """Gives an empty state to each blocked turn that a decoded turn follows.
+
+        The evaluator pairs turns by position, so the report submits these and they are scored.
+        """
+        gaps: dict[FrameKey, Frame] = {}
+        for dialogue in split.dialogues if self.blocked else ():
+            skipped = {}
+            for key, _, gold in gold_frames(dialogue):
+                if key in predictions.frames:
+                    gaps |= skipped
+                elif not self.decodes(gold.state or State()):
+                    skipped[key] = Frame(gold.service, State())
+        return gaps

@@ -1,0 +1,126 @@
+"""Reads files of predictions, telling their formats apart by what they hold."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from d3st_jax import files
+from d3st_jax.dialogue.corpus import Corpus
+from d3st_jax.dialogue.records import Record
+from d3st_jax.errors import InputError, check_choice
+from d3st_jax.prompts.format import format_names
+from d3st_jax.prompts.rows import Row
+from d3st_jax.scoring.official import parse_official
+from d3st_jax.scoring.predictions import Predictions, check_row_version, describe, parse_rows
+
+# The SGD evaluator writes the first into the folder it reads; a split's own folder has the second.
+_NOT_HYPOTHESES = ("dialogues_and_metrics.json", "schema.json")
+
+# A first line that opens an object with one of a row's keys. No official format has them.
+_ROW_START = re.compile(r'\s*\{[^\n]*"(row_version|inputs|prediction)"\s*:')
+
+
+class _Line(Record, frozen=True):
+    """What a row of any version has in common with a line of T5X's."""
+
+    row_version: int | None = None
+    inputs: Any = None
+    prediction: str | None = None
+
+
+def read_predictions(
+    paths: Sequence[Path], corpus: Corpus, split: str, variant: str | None = None
+) -> list[Predictions]:
+    """Reads one system's predictions, and gives them once for each schema variant.
+
+    Args:
+        paths: Files of predictions rows, T5X's inference files, files in the official evaluator's
+            format, or folders of the last.
+        corpus: The gold dialogues, which the official formats are checked against.
+        split: The split that was predicted.
+        variant: The variant that official files are under, and the only one to take rows of.
+    """
+    corpus.services(split, variant)  # A wrong name is refused before any large file is read.
+    rows: list[Row] = []
+    official: dict[str | None, Predictions] = {}
+    for path in (file for given in paths for file in _files(given)):
+        text = files.read_text(path)
+        if ".jsonl" in path.name.lower() or _ROW_START.match(text):
+            rows += _rows(text, path)
+        else:
+            part = parse_official(text, str(path), corpus, split, variant)
+            official[part.variant] = _joined(official.get(part.variant), part, path)
+    if rows and official:
+        raise InputError("Some files hold rows and others an official format. Score them apart.")
+    if rows and variant is not None:
+        present = sorted({row.variant or "the original schema" for row in rows})
+        if not (rows := [row for row in rows if row.variant == variant]):
+            raise InputError(
+                f"No row is under variant {variant}, only {', '.join(present)}. Rows name their "
+                "own variant, so drop --variant."
+            )
+    return parse_rows(rows) or list(official.values())
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = [
+        file
+        for file in sorted(path.iterdir())
+        if file.suffix.lower() == ".json"
+        and file.name not in _NOT_HYPOTHESES
+        and not file.name.startswith(".")
+    ]
+    if not found:
+        raise InputError(
+            f"{path} holds no hypotheses (*.json). If it holds files of rows, name those files."
+        )
+    return found
+
+
+def _joined(earlier: Predictions | None, part: Predictions, path: Path) -> Predictions:
+    if earlier is None:
+        return part
+    if twice := earlier.frames.keys() & part.frames.keys():
+        raise InputError(
+            f"{path}: an earlier file has already predicted {describe(min(twice))}. Give each "
+            "file once, and score one system at a time."
+        )
+    return dataclasses.replace(earlier, frames={**earlier.frames, **part.frames})
+
+
+def _rows(text: str, path: Path) -> Iterator[Row]:
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty, but should hold a row a line. Write it again.")
+    # Not splitlines(), which also breaks at characters that JSON strings may hold.
+    for number, line in enumerate(text.split("\n"), start=1):
+        if line.strip():
+            yield _row(line, f"{path}, line {number}")
+
+
+def _row(text: str, place: str) -> Row:
+    line = files.parse_json(text, _Line, place)
+    prediction = line.prediction
+    if prediction is None:
+        raise InputError(f'{place}: there is no "prediction". Add the model\'s output to each row.')
+    if isinstance(line.inputs, dict):
+        if not isinstance(text := line.inputs.get("row", 0), str):
+            raise InputError(
+                f'{place}: T5X wrote no "row" among the inputs, so the output cannot be parsed. '
+                "Decode a d3st task again with --gin.write_inferences_to_file.include_all_inputs"
+                "=True."
+            )
+        line = files.parse_json(text, _Line, place := f"{place}, inputs.row")
+    # The version comes first, since a later layout need not parse as this one.
+    check_row_version(line.row_version or 0, place)
+    row = files.parse_json(text, Row, place)
+    try:
+        check_choice("prompt format", row.format, format_names())
+    except InputError as error:
+        raise InputError(f"{place}: {error} For your own, pass --import_module.") from None
+    return msgspec.structs.replace(row, prediction=prediction)
