@@ -44,12 +44,15 @@ def check_split(corpus: Corpus, split: str) -> SplitCheck:
     found += _schema_problems(services, f"{split} schema")
     for dialogue in dialogues:
         found += _dialogue_problems(dialogue, slots, corpus.kind, split)
-    turns = (turn for dialogue in dialogues for turn in dialogue.turns if turn.speaker == USER)
+    frames = [f for d in dialogues for turn in d.turns if turn.speaker == USER for f in turn.frames]
+    if frames and not any(frame.state and frame.state.slot_values for frame in frames):
+        detail = "every state is empty. Is their key spelled `slot_values`?"
+        found.append(Problem("no slot values", split, detail))
     return SplitCheck(
         split=split,
         dialogues=len(dialogues),
         in_release=_in_release(corpus, split),
-        frames=sum(len(turn.frames) for turn in turns),
+        frames=len(frames),
         services=len(services),
         variants=corpus.variants(split),
         problems=tuple(found),

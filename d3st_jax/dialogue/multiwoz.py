@@ -304,7 +304,10 @@ def _from_turns(turns: Sequence[_Turn22], acts: Mapping[int, Acts], place: str) 
     said = []
     for number, turn in enumerate(turns):
         speaker = turn.speaker.strip().upper()
-        check_choice(f"speaker at {place}, turn {number}:", speaker, (USER, SYSTEM))
+        if speaker not in (USER, SYSTEM):
+            raise InputError(
+                f"{place}, turn {number}: speaker must be USER or SYSTEM, not {turn.speaker!r}."
+            )
         states = [frame.state for frame in turn.frames if frame.state is not None]
         if speaker == USER and len(states) < len(turn.frames):
             raise InputError(f"{place}, turn {number}: a user's frame has no state. Add one.")
