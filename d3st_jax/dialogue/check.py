@@ -11,6 +11,12 @@ from d3st_jax.files import read_text
 # What SGD's acts may name besides a slot: nothing, an intent, or a number of results.
 _NOT_SLOTS = frozenset({"", "intent", "count"})
 
+_SGD_ACTS = frozenset(
+    {"INFORM", "REQUEST", "CONFIRM", "OFFER", "SELECT", "AFFIRM", "NEGATE", "REQUEST_ALTS"}
+    | {"INFORM_INTENT", "OFFER_INTENT", "AFFIRM_INTENT", "NEGATE_INTENT", "INFORM_COUNT"}
+    | {"NOTIFY_SUCCESS", "NOTIFY_FAILURE", "REQ_MORE", "THANK_YOU", "GOODBYE"}
+)
+
 _Slots = Mapping[str, Mapping[str, Slot]]
 _Found = Iterator[tuple[str, str]]  # A problem's kind and detail.
 
@@ -150,6 +156,8 @@ def _frame_problems(
     if dialogue.services and frame.service not in dialogue.services:
         yield "service not listed", f"the dialogue's services lack {frame.service}."
     for action in frame.actions:
+        if action.act not in _SGD_ACTS:
+            yield "unknown act", f"SGD has no act {action.act!r}, so it gives no KST."
         if action.slot not in slots and action.slot not in _NOT_SLOTS:
             yield "act on an unknown slot", f"{frame.service} has no slot {action.slot!r}."
     for span in frame.spans or ():

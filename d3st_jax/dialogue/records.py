@@ -60,6 +60,10 @@ class Action(Record, frozen=True):
     slot: str = ""
     values: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if (act := self.act.strip().upper()) != self.act:
+            msgspec.structs.force_setattr(self, "act", act)
+
 
 class Span(Record, frozen=True):
     """The characters of an utterance that hold a slot's value."""

@@ -26,6 +26,7 @@ def test_a_clean_corpus_of_ones_own_has_no_problems_and_no_release(tiny_sgd):
         (lambda t: t.update(frames=[]), "user turn without frames"),
         (lambda t: t.update(utterance=" " * 40), "empty utterance"),
         (lambda t: t["frames"][0]["actions"][0].update(slot="tme"), "act on an unknown slot"),
+        (lambda t: t["frames"][0]["actions"][0].update(act="INFROM"), "unknown act"),
         (lambda t: t["frames"][0]["slots"][0].update(slot="tme"), "span of an unknown slot"),
         (lambda t: t["frames"][0]["slots"][0].update(start=-1), "span outside the utterance"),
         (lambda t: t.update(utterance="Ten."), "span outside the utterance"),

@@ -40,6 +40,7 @@ def test_records_written_as_json_read_back_the_same(sgd):
 def test_files_saved_on_windows_read_like_clean_ones(sgd, tiny_sgd):
     for path in sgd.rglob("*.json"):
         text = json.dumps(json.loads(path.read_text()), indent=1).replace('"USER"', '"user"')
+        text = text.replace('"REQUEST"', '" Request"')
         path.write_text(f"{text}\n\n", encoding="utf-8-sig", newline="\r\n")
     assert SgdCorpus(sgd).split("test", "v2") == SgdCorpus(tiny_sgd).split("test", "v2")
 
