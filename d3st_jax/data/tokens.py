@@ -1,0 +1,108 @@
+"""Turns examples into tokens that fit the length limits."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from d3st_jax.data.vocabulary import EOS_ID, Vocabulary
+from d3st_jax.data.writer import Example
+from d3st_jax.errors import InputError, check_at_least
+
+# The least that a schema must leave for the conversation.
+_LEAST_CONTEXT = 16
+_MOST_TOKENS = 16384
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Lengths:
+    """The most tokens in an input and in a target, `</s>` included."""
+
+    inputs: int = 1024
+    targets: int = 512
+
+    def __post_init__(self) -> None:
+        for name, length in dataclasses.asdict(self).items():
+            check_at_least(f"The length of {name}", length, 2)
+            if length > _MOST_TOKENS:
+                raise InputError(f"The length of {name} may be {_MOST_TOKENS} at most.")
+
+    @classmethod
+    def of(cls, lengths: Mapping[str, int]) -> "Lengths":
+        """Reads T5X's `TASK_FEATURE_LENGTHS`."""
+        if lengths.keys() != {"inputs", "targets"}:
+            raise InputError(
+                f"TASK_FEATURE_LENGTHS is {lengths}. Write {{'inputs': 1024, 'targets': 512}}."
+            )
+        return cls(**lengths)
+
+
+class Tokens(NamedTuple):
+    """An example's tokens, each side ending in `</s>`, and whether the input lost any turns."""
+
+    inputs: list[int]
+    targets: list[int]
+    shortened: bool = False
+
+
+class Tokenizer:
+    """Tokenises examples, and each utterance just once for all the examples that hold it.
+
+    SentencePiece never joins across a space, so the pieces' tokens are the whole text's.
+    """
+
+    def __init__(
+        self, vocabulary: Vocabulary, lengths: Lengths, *, drop_overlong: bool = False
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.lengths = lengths
+        self._drop_overlong = drop_overlong
+        self._encode_turn = functools.lru_cache(maxsize=2**16)(vocabulary.encode)
+        self._encode_prompt = functools.lru_cache(maxsize=2**8)(vocabulary.encode)
+
+    def for_training(self, example: Example) -> Tokens | None:
+        """Gives an example's tokens, or None if it is too long to learn from."""
+        prompt = self._encode_prompt(example.prompt)
+        turns = self._newest_turns(example, self.lengths.inputs - len(prompt) - 1)
+        targets = [*self.vocabulary.encode(example.targets), EOS_ID]
+        shortened = len(turns) < len(example.context)
+        if not turns or len(targets) > self.lengths.targets or (shortened and self._drop_overlong):
+            return None
+        return Tokens(_joined(prompt, turns), targets, shortened)
+
+    def for_decoding(self, example: Example) -> Tokens:
+        """Gives an example's input, and no target. Unlike in training, none can be left out."""
+        prompt = self._encode_prompt(example.prompt)
+        room = self.lengths.inputs - len(prompt) - 1
+        if turns := self._newest_turns(example, room):
+            return Tokens(_joined(prompt, turns), [], len(turns) < len(example.context))
+        self.check_prompt(example)
+        # The newest turn is too long even alone, so it keeps its speaker and its last words.
+        speaker, *words = self._encode_turn(example.context[-1])
+        return Tokens(_joined(prompt, [[speaker, *words[1 - room :]]]), [], shortened=True)
+
+    def check_prompt(self, example: Example) -> None:
+        """Refuses a schema that leaves no room for a conversation."""
+        size = len(self._encode_prompt(example.prompt))
+        if size + _LEAST_CONTEXT >= self.lengths.inputs:
+            raise InputError(
+                f"The schema of {example.service} takes {size} tokens, but an input may have only "
+                f"{self.lengths.inputs}, the conversation included. Shorten its descriptions, "
+                "split the service, or raise the input length in TASK_FEATURE_LENGTHS."
+            )
+
+    def _newest_turns(self, example: Example, room: int) -> list[list[int]]:
+        turns = []
+        for turn in map(self._encode_turn, reversed(example.context)):
+            if (room := room - len(turn)) < 0:
+                break
+            turns.append(turn)
+        return turns[::-1]
+
+
+def _joined(prompt: list[int], turns: list[list[int]]) -> list[int]:
+    tokens = list(prompt)
+    for turn in turns:
+        tokens += turn
+    tokens.append(EOS_ID)
+    return tokens
