@@ -15,7 +15,7 @@ from d3st_jax.errors import InputError
 
 _T = TypeVar("_T")
 
-# The largest file in a public corpus, MultiWOZ's data.json, is about a seventh of this.
+# The largest file in a public corpus, MultiWOZ's data.json, is about a sixth of this.
 MAX_FILE_BYTES = 2 * 2**30
 
 
@@ -97,9 +97,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def check_free(path: Path) -> None:
-    """Refuses a folder to write into unless it is absent or empty."""
+    """Refuses a place to write to unless it is absent or an empty folder."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} already exists. Choose another folder, or remove it.")
+        raise InputError(f"{path} already exists. Choose another place, or remove it.")
 
 
 @contextlib.contextmanager

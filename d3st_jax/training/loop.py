@@ -1,0 +1,223 @@
+"""The host's side of training: feeding steps, validating, saving and stopping."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import jax
+import msgspec
+from jax.experimental import multihost_utils
+from tqdm import tqdm
+
+from d3st_jax.data.batches import LENGTH_BUCKETS, Batch, Source, batches
+from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.models.store import Model, ModelCard, Validation, checkpoints, read_card
+from d3st_jax.models.t5 import Params
+from d3st_jax.training.log import MetricsLog
+from d3st_jax.training.run_folder import restore_checkpoint, save_checkpoint
+from d3st_jax.training.step import Trainer, TrainState
+
+_T = TypeVar("_T")
+_SECONDS_BETWEEN_LINES = 60
+
+_log = logging.getLogger(__name__)
+
+Validate = Callable[[Params], Mapping[str, float]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """What a run trains on, and when it validates and stops.
+
+    Attributes:
+        eval_period: Steps between checkpoints, each of which is validated.
+        patience: Stops after this many validations without a better JGA. None never does.
+        length_buckets: The lengths that a batch may be padded to. Each pair in use compiles once.
+    """
+
+    train_steps: int
+    batch_size: int = 32
+    eval_period: int = 1000
+    patience: int | None = 3
+    random_seed: int = 0
+    length_buckets: tuple[int, ...] = LENGTH_BUCKETS
+
+    def __post_init__(self) -> None:
+        for name in ("train_steps", "batch_size", "eval_period", "patience"):
+            check_at_least(name.upper(), getattr(self, name), 1)
+        if list(self.length_buckets) != sorted({n for n in self.length_buckets if n > 0}):
+            raise InputError(f"LENGTH_BUCKETS must be positive and rising: {self.length_buckets}.")
+
+    def ending(self, card: ModelCard) -> Literal["finished", "stopped early"] | None:
+        """Says why a run that has come this far is over, if it is."""
+        if card.step >= self.train_steps:
+            return "finished"
+        since_best = sum(validation.step > card.best_step for validation in card.validations)
+        return "stopped early" if self.patience and since_best >= self.patience else None
+
+
+class Outcome(NamedTuple):
+    """How a run ended (`finished`, `stopped early` or `terminated`), and its last model's card."""
+
+    ending: str
+    card: ModelCard
+
+
+def train(
+    run: Path,
+    *,
+    model: Model,
+    card: ModelCard,
+    trainer: Trainer,
+    source: Source,
+    schedule: Schedule,
+    validate: Validate | None = None,
+) -> Outcome:
+    """Trains in a claimed folder, from its latest checkpoint or else from `model`."""
+    saved = checkpoints(run)
+    if saved:
+        card = read_card(saved[max(saved)])
+        if over := schedule.ending(card):
+            return Outcome(over, card)
+        _log.info("Resuming from step %d.", card.step)
+        state = restore_checkpoint(saved[card.step], trainer.abstract_state)
+    else:
+        state = trainer.start(model.load(trainer.shardings.params, schedule.random_seed))
+    stream = batches(
+        source,
+        batch_size=schedule.batch_size,
+        lengths=card.lengths,
+        seed=schedule.random_seed,
+        buckets=schedule.length_buckets,
+        first_step=card.step,
+    )
+    feed = prefetched((batch, trainer.place(batch)) for batch in stream)
+    with (
+        contextlib.closing(_Monitor(run, card.step, schedule)) as monitor,
+        _sigterm() as terminated,
+    ):
+        while not (ending := schedule.ending(card)):
+            state, step, stop = _steps(
+                trainer, state, card.step, schedule, feed, monitor, terminated
+            )
+            card = msgspec.structs.replace(card, step=step)
+            if validate and not stop:
+                card = monitor.validated(card, validate(state.params))
+            save_checkpoint(run, state, model.vocabulary, card)
+            if stop:
+                return Outcome("terminated", card)
+    return Outcome(ending, card)
+
+
+def _steps(
+    trainer: Trainer,
+    state: TrainState,
+    step: int,
+    schedule: Schedule,
+    feed: Iterator[tuple[Batch, tuple[jax.Array, jax.Array]]],
+    monitor: "_Monitor",
+    terminated: Callable[[int], bool],
+) -> tuple[TrainState, int, bool]:
+    """Runs to the next checkpoint's step, or until a SIGTERM, which the last result tells."""
+    last = min((step // schedule.eval_period + 1) * schedule.eval_period, schedule.train_steps)
+    monitor.restart_clock()
+    in_flight = None
+    stop = False
+    while step < last and not stop:
+        batch, arrays = next(feed)
+        state, figures = trainer.step(state, *arrays)
+        step += 1
+        # Reading the step before, while this one runs, keeps the devices from waiting.
+        if in_flight:
+            monitor.stepped(*in_flight)
+        in_flight = (step, batch, figures)
+        stop = terminated(step)
+    if in_flight:
+        monitor.stepped(*in_flight)
+    # A checkpoint's own step is still validated, so that a resumed run makes the same choices.
+    return state, step, stop and step < last
+
+
+def prefetched(items: Iterator[_T]) -> Iterator[_T]:
+    """Makes an endless iterator's next item in a thread while the current one is in use."""
+    with concurrent.futures.ThreadPoolExecutor(max_workers=1) as worker:
+        coming = worker.submit(next, items)
+        while True:
+            ready, coming = coming, worker.submit(next, items)
+            yield ready.result()
+
+
+@contextlib.contextmanager
+def _sigterm() -> Iterator[Callable[[int], bool]]:
+    """Yields a test of whether to save and stop after a step."""
+    if jax.process_count() > 1:  # JAX catches the signal, and has all processes agree on a step.
+        yield multihost_utils.reached_preemption_sync_point
+        return
+    received = threading.Event()
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, lambda *_: received.set())
+            restore.callback(signal.signal, signal.SIGTERM, previous)
+        yield lambda _: received.is_set()
+
+
+class _Monitor:
+    """Checks each step's figures, and shows and records them."""
+
+    def __init__(self, run: Path, step: int, schedule: Schedule) -> None:
+        self._log = MetricsLog(run, step)
+        self._bar = tqdm(
+            total=schedule.train_steps, initial=step, desc="training", unit="step", disable=None
+        )
+        self._total = schedule.train_steps
+        self._clock = self._last_line = time.monotonic()
+        self._shortened = self._dropped = 0
+
+    def restart_clock(self) -> None:
+        self._clock = time.monotonic()
+
+    def stepped(self, step: int, batch: Batch, on_device: Mapping[str, Any]) -> None:
+        figures = {name: float(value) for name, value in jax.device_get(on_device).items()}
+        if not all(map(math.isfinite, figures.values())):
+            raise InputError(
+                f"At step {step} the loss is {figures['loss']} and the gradient's norm is "
+                f"{figures['gradient_norm']}, so training stopped and left the checkpoints as they "
+                "were. Try a lower LEARNING_RATE, or DTYPE = 'float32'."
+            )
+        before, self._clock = self._clock, time.monotonic()
+        shortened = sum(example.shortened for example in batch.examples)
+        self._shortened += shortened
+        self._dropped += batch.dropped
+        speed = len(batch.examples) / max(self._clock - before, 1e-9)
+        counts = {"shortened_examples": shortened, "dropped_examples": batch.dropped}
+        self._log.write(step, "train", figures | {"examples_per_second": speed} | counts)
+        self._bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
+        self._bar.update()
+        if self._bar.disable and self._clock - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._last_line = self._clock
+            _log.info("Step %d of %d: loss %.3f.", step, self._total, figures["loss"])
+
+    def validated(self, card: ModelCard, figures: Mapping[str, float]) -> ModelCard:
+        self._log.write(card.step, "validation", figures)
+        result = Validation(card.step, figures["joint_goal_accuracy"])
+        self._bar.clear()
+        _log.info("Step %d: validation JGA %.1f.", card.step, 100 * result.joint_goal_accuracy)
+        return msgspec.structs.replace(card, validations=(*card.validations, result))
+
+    def close(self) -> None:
+        self._bar.close()
+        self._log.close()
+        if self._shortened or self._dropped:
+            _log.warning(
+                "Of the over-long examples, %d lost their oldest turns and %d were dropped.",
+                self._shortened,
+                self._dropped,
+            )

@@ -1,0 +1,126 @@
+"""The `(data, model)` mesh, and the one table that decides what is sharded over it."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import mesh_utils
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+
+from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.models.config import T5Config, compute_dtype
+from d3st_jax.models.t5 import T5
+
+# Each parameter's dimensions, by the end of its name. The names and rules are T5X's.
+_DIMENSIONS = {
+    r"token_embedder/embedding": ("vocab", "embed"),
+    r"logits_dense/kernel": ("embed", "vocab"),
+    r"(query|key|value)/kernel": ("embed", "joined_kv"),
+    r"out/kernel": ("joined_kv", "embed"),
+    r"wi_\d/kernel": ("embed", "mlp"),
+    r"wo/kernel": ("mlp", "embed"),
+    r"rel_embedding": ("heads", "relpos_buckets"),
+}
+_RULES = {"vocab": "model", "mlp": "model", "heads": "model", "joined_kv": "model"}
+_RULES_SHARDING_PARAMETERS = _RULES | {"embed": "data"}
+# Input tokens that a device takes at once unless told otherwise. On a CPU, more is no faster.
+_MICROBATCH_TOKENS = {"cpu": 3072}
+_MICROBATCH_TOKENS_ON_ACCELERATOR = 16384
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """How the work is laid on the devices.
+
+    Attributes:
+        dtype: The type of activations. None is bfloat16 on accelerators and float32 on a CPU.
+        num_partitions: The size of the `model` axis. The remaining devices form the `data` axis.
+        shard_parameters: Whether parameters and their gradients are split over `data` as well.
+        num_microbatches: Parts that a step's gradient is summed from. None fits them to each
+            batch's length.
+        rematerialize: Whether the backward pass recomputes each layer, to save memory.
+        fused_attention: Whether a GPU uses cuDNN's attention kernel, in bfloat16.
+    """
+
+    dtype: str | None = None
+    num_partitions: int = 1
+    shard_parameters: bool = False
+    num_microbatches: int | None = None
+    rematerialize: bool = False
+    fused_attention: bool = False
+
+    def __post_init__(self) -> None:
+        if self.dtype is not None:
+            compute_dtype(self.dtype)
+        check_at_least("NUM_PARTITIONS", self.num_partitions, 1)
+        check_at_least("NUM_MICROBATCHES", self.num_microbatches, 1)
+
+    def network(self, config: T5Config) -> T5:
+        """Makes the network that these settings ask for."""
+        dtype = compute_dtype(self.dtype)
+        if self.fused_attention and jax.default_backend() == "gpu" and dtype.name != "bfloat16":
+            raise InputError("cuDNN's attention needs bfloat16. Unset DTYPE or FUSED_ATTENTION.")
+        return T5(config, dtype, self.fused_attention, self.rematerialize)
+
+    def mesh(self, devices: Sequence[Any] | None = None) -> Mesh:
+        """Arranges the devices, by default those of all processes."""
+        devices = devices or jax.devices()
+        if len(devices) % self.num_partitions:
+            raise InputError(
+                f"NUM_PARTITIONS is {self.num_partitions}, which does not divide the "
+                f"{len(devices)} devices. Choose a divisor."
+            )
+        shape = (len(devices) // self.num_partitions, self.num_partitions)
+        return Mesh(mesh_utils.create_device_mesh(shape, devices), ("data", "model"))
+
+    def shardings(self, mesh: Mesh | AbstractMesh, tree: Any) -> Any:
+        """Places parameters, or an optimiser's state for them.
+
+        A dimension that the mesh does not divide stays whole. So do Adafactor's factored moments,
+        which are vectors.
+        """
+        rules = _RULES_SHARDING_PARAMETERS if self.shard_parameters else _RULES
+
+        def place(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> NamedSharding:
+            name = jax.tree_util.keystr(path, simple=True, separator="/")
+            found = (dims for ending, dims in _DIMENSIONS.items() if re.search(f"{ending}$", name))
+            axes = [rules.get(dimension) for dimension in next(found, ())]
+            if len(axes) != leaf.ndim:
+                return NamedSharding(mesh, PartitionSpec())
+            fitting = (
+                axis if axis and size % mesh.shape[axis] == 0 else None
+                for axis, size in zip(axes, leaf.shape, strict=True)
+            )
+            return NamedSharding(mesh, PartitionSpec(*fitting))
+
+        return jax.tree.map_with_path(place, tree)
+
+    def microbatches(self, mesh: Mesh | AbstractMesh, rows: int, length: int) -> tuple[int, int]:
+        """Cuts a batch into equal parts that the `data` axis divides: their count and rows."""
+        shards = mesh.shape["data"]
+        per_shard = math.ceil(rows / shards)
+        count = self.num_microbatches
+        if count is None:
+            room = _MICROBATCH_TOKENS.get(jax.default_backend(), _MICROBATCH_TOKENS_ON_ACCELERATOR)
+            divisors = (n for n in range(1, per_shard) if per_shard % n == 0)
+            count = next((n for n in divisors if per_shard // n * length <= room), per_shard)
+        return count, math.ceil(per_shard / count) * shards
+
+
+def row_sharding(mesh: Mesh) -> NamedSharding:
+    """Splits the rows of [B, ...] over the `data` axis."""
+    return NamedSharding(mesh, PartitionSpec("data"))
+
+
+def microbatch_sharding(mesh: Mesh | AbstractMesh) -> NamedSharding:
+    """Splits the rows of [microbatches, B, ...] over the `data` axis."""
+    return NamedSharding(mesh, PartitionSpec(None, "data"))
+
+
+def place_microbatches(mesh: Mesh, array: np.ndarray) -> jax.Array:
+    """Sends each of this process's devices its own rows of [microbatches, B, L], and no others."""
+    return jax.make_array_from_callback(array.shape, microbatch_sharding(mesh), array.__getitem__)
