@@ -78,13 +78,13 @@ def run(args: argparse.Namespace) -> None:
         comparison = compare(scores, other_scores)
         document["against"] = {"signature": other_scores.signature, **comparison.to_json()}
         text += f"\n\n{comparison.text()}"
-    print(text)
     if args.official_out:
         write_official(corpus, split, predictions[0], args.official_out)
         _logger.info("Wrote the official evaluator's input to %s", args.official_out)
     if args.json:
         files.write_json(args.json, document)
         _logger.info("Wrote every figure to %s", args.json)
+    print(text)
 
 
 def _check_outputs(args: argparse.Namespace, kind: str) -> None:

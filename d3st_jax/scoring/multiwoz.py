@@ -2,81 +2,28 @@
 
 import collections
 import dataclasses
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from d3st_jax.dialogue.corpus import Corpus
-from d3st_jax.dialogue.records import Service, State
-from d3st_jax.scoring.fuzzy import partial_score
+from d3st_jax.dialogue.records import State
+from d3st_jax.scoring.multiwoz_slots import SlotPairs, compare_slots
 from d3st_jax.scoring.multiwoz_states import DOMAINS, Convention, SlotKey, TurnRule
-from d3st_jax.scoring.predictions import Predictions, pair_with_gold
+from d3st_jax.scoring.predictions import FrameKey, Predictions, pair_with_gold
 from d3st_jax.scoring.results import FrameResult, Measurements
 from d3st_jax.scoring.uncertainty import Figure
 
-_MATCH_ABOVE = 95
 _EPSILON = 1e-10  # The evaluator adds it to every denominator.
 
 # A turn's slots are counted by domain, with one more place for all the minor domains together.
 _PLACES = {domain: place for place, domain in enumerate(DOMAINS)}
 _MINOR = len(DOMAINS)
-_GOLD, _PREDICTED, _MATCHED, _INEXACT, _INEXACT_TRACKED = _COUNTS = range(5)
 _GROUPS = {
-    **{f"only_{domain}": [place] for domain, place in _PLACES.items()},
     **{f"except_{d}": [p for p in _PLACES.values() if p != _PLACES[d]] for d in DOMAINS},
+    **{f"only_{domain}": [place] for domain, place in _PLACES.items()},
 }
-
-
-class _Judge:
-    """Compares states, and on the way counts the slots predicted outside the schema."""
-
-    def __init__(self, service: Service, version: str | None, official: bool, fuzzy: str) -> None:
-        self.gold = Convention.of(version)
-        self.predicted = Convention.of(version, official=official)
-        self.fuzzy = fuzzy
-        self.names = {self.gold.key(slot.name): slot.name for slot in service.slots}
-        self.outside: collections.Counter[str] = collections.Counter()
-
-    def tracked(self, places: Sequence[int]) -> int:
-        """Counts the slots that slot accuracy is over: as in TRADE, those of the main domains."""
-        return sum(_PLACES.get(domain) in places for domain, _ in self.names)
-
-    def _matches(self, gold: str | None, predicted: str | None) -> bool:
-        if gold is None or predicted is None:
-            return False
-        if gold == predicted or self.fuzzy == "none":
-            return gold == predicted
-        return partial_score(gold, predicted, self.fuzzy) > _MATCH_ABOVE
-
-    def compare(self, gold: State, predicted: State) -> tuple[list[int], list[SlotKey], bool]:
-        """Gives a turn's counts by place, its wrong slots, and whether a value was unreadable."""
-        all_wanted = wanted = self.gold.normalise(gold.slot_values)
-        all_given = given = self.predicted.normalise(predicted.slot_values)
-        if self.gold.as_2_2:
-            wanted = self.gold.normalise(self.gold.official(gold))
-            given = self.predicted.normalise(self.predicted.official(predicted))
-        counts = [0] * (len(_COUNTS) * (_MINOR + 1))
-        wrong = []
-        for key in all_wanted | all_given:
-            start = len(_COUNTS) * _PLACES.get(key[0], _MINOR)
-            counts[start + _GOLD] += key in wanted
-            counts[start + _PREDICTED] += key in given
-            value = all_given.get(key)
-            if value is not None and value == all_wanted.get(key):
-                matched = key in wanted and key in given
-            else:
-                matched = self._matches(wanted.get(key), given.get(key))
-                counts[start + _INEXACT] += 1
-                counts[start + _INEXACT_TRACKED] += key in self.names and key[0] in _PLACES
-            if matched:
-                counts[start + _MATCHED] += 1
-            elif key in wanted or key in given:
-                wrong.append(key)
-        if not given.keys() <= self.names.keys():
-            self.outside.update("-".join(key) for key in given if key not in self.names)
-        return counts, wrong, None in given.values()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +32,8 @@ class _Turns:
 
     Attributes:
         dialogues: Each turn's dialogue, as a number. [T]
-        counts: [T, len(_COUNTS)]
+        counts: Its slots that are gold, predicted, matched, inexact, and inexact among those
+            that slot accuracy is over. [5, T]
         slots: How many slots the slot accuracy is over.
     """
 
@@ -95,7 +43,7 @@ class _Turns:
 
     def ratios(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Gives each headline figure's numerator and denominator, turn by turn."""
-        gold, predicted, matched, inexact, inexact_tracked = self.counts.T
+        gold, predicted, matched, inexact, inexact_tracked = self.counts
         turns = np.ones_like(gold)
         return {
             "joint_goal_accuracy": ((matched == gold) & (matched == predicted), turns),
@@ -106,11 +54,11 @@ class _Turns:
         }
 
     def official(self) -> dict[str, float]:
-        gold, predicted, matched = self.counts.sum(axis=0)[:3].tolist()
+        gold, predicted, matched = self.counts[:3].sum(axis=1).tolist()
         right = int(self.ratios()["joint_goal_accuracy"][0].sum())
         precision, recall = matched / (predicted + _EPSILON), matched / (gold + _EPSILON)
         return {
-            "joint_accuracy": 100 * right / (len(self.counts) + _EPSILON),
+            "joint_accuracy": 100 * right / (len(self.dialogues) + _EPSILON),
             "slot_f1": 100 * 2 * precision * recall / (precision + recall + _EPSILON),
             "slot_precision": precision,
             "slot_recall": recall,
@@ -154,20 +102,32 @@ def _kept(dialogues: np.ndarray, inside: np.ndarray, anywhere: np.ndarray) -> np
     return inside | (~anywhere & (has_been | goes_next))
 
 
+def _count(pairs: SlotPairs, turns: int, tracked: Collection[SlotKey]) -> np.ndarray:
+    """Gives the counts of `_Turns` for each place: [places, 5, T]."""
+    places = np.array([_PLACES.get(domain, _MINOR) for domain, _ in pairs.keys], int)
+    is_tracked = np.array([key in tracked for key in pairs.keys], bool)[pairs.slots]
+    cells = places[pairs.slots] * turns + pairs.turns
+    kinds = (pairs.gold, pairs.predicted, pairs.matched, ~pairs.exact, ~pairs.exact & is_tracked)
+    counts = [np.bincount(cells[kind], minlength=(_MINOR + 1) * turns) for kind in kinds]
+    return np.stack([count.reshape(-1, turns) for count in counts], axis=1)
+
+
 def _summarise(
-    frames: Sequence[FrameResult], rows: Sequence[list[int]], judge: _Judge, headline: str
+    keys: Sequence[FrameKey], pairs: SlotPairs, schema: Collection[SlotKey], headline: str
 ) -> tuple[dict[str, Any], dict[str, Any], Mapping[str, Figure]]:
     """Gives the official, strict and headline figures. The headline's group is "" for all turns."""
     numbers: dict[str, int] = {}
-    dialogues = np.array([numbers.setdefault(f.dialogue_id, len(numbers)) for f in frames])
-    counts = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
-    by_place = counts.reshape(len(frames), -1, len(_COUNTS)).transpose(1, 0, 2).copy()
-    whole = _Turns(dialogues, by_place.sum(axis=0), judge.tracked(range(_MINOR)))
+    dialogues = np.array([numbers.setdefault(key[0], len(numbers)) for key in keys])
+    # As in TRADE, slot accuracy is over the slots of the five main domains.
+    tracked = {key for key in schema if key[0] in _PLACES}
+    by_place = _count(pairs, len(keys), tracked)
+    whole = _Turns(dialogues, by_place.sum(axis=0), len(tracked))
     groups = {}
-    for name, places in sorted(_GROUPS.items()):
-        within = by_place[places].sum(axis=0)
-        kept = _kept(dialogues, within[:, _GOLD] > 0, whole.counts[:, _GOLD] > 0)
-        groups[name] = _Turns(dialogues[kept], within[kept], judge.tracked(places))
+    for name, places in _GROUPS.items():
+        within = sum((by_place[place] for place in places[1:]), by_place[places[0]])
+        kept = _kept(dialogues, within[0] > 0, whole.counts[0] > 0)
+        slots = sum(_PLACES[domain] in places for domain, _ in tracked)
+        groups[name] = _Turns(dialogues[kept], within.compress(kept, axis=1), slots)
     return (
         {**whole.official(), **{name: turns.official() for name, turns in groups.items()}},
         {**whole.strict(), **{name: turns.strict() for name, turns in groups.items()}},
@@ -175,52 +135,75 @@ def _summarise(
     )
 
 
+def _frame_results(
+    keys: Sequence[FrameKey],
+    gold: Sequence[State],
+    predicted: Sequence[State],
+    pairs: SlotPairs,
+    schema: Mapping[SlotKey, str],
+    faults: Mapping[FrameKey, tuple[str, ...]],
+) -> list[FrameResult]:
+    names = [schema.get(key) or "-".join(key) for key in pairs.keys]
+    wrong: list[dict[str, float]] = [{} for _ in keys]
+    missed = (pairs.gold | pairs.predicted) & ~pairs.matched
+    for turn, slot in zip(pairs.turns[missed].tolist(), pairs.slots[missed].tolist(), strict=True):
+        wrong[turn][names[slot]] = 0.0
+    inexact = set(pairs.turns[~pairs.exact].tolist())
+    unreadable = dict.fromkeys(pairs.turns[pairs.unreadable].tolist(), ("unreadable_time",))
+    return [
+        FrameResult(
+            dialogue_id=key[0],
+            turn=key[1],
+            service=key[2],
+            seen=None,
+            gold=gold[i],
+            predicted=predicted[i],
+            metrics={"joint_goal_accuracy": 0.0 if wrong[i] else 1.0},
+            strict=i not in inexact,
+            wrong_slots=wrong[i],
+            faults=faults.get(key, ()) + unreadable.get(i, ()),
+        )
+        for i, key in enumerate(keys)
+    ]
+
+
+def _outside(pairs: SlotPairs, schema: Collection[SlotKey]) -> dict[str, int]:
+    outside = np.array([key not in schema for key in pairs.keys], bool)[pairs.slots]
+    slots = pairs.slots[pairs.predicted & outside].tolist()
+    return collections.Counter("-".join(pairs.keys[slot]) for slot in slots)
+
+
 def measure_multiwoz(
     corpus: Corpus, split: str, predictions: Predictions, *, fuzzy: str, partial: bool
 ) -> Measurements:
     """Scores predictions for any version of MultiWOZ."""
     gold_split = corpus.split(split, predictions.variant)
-    (service,) = gold_split.services.values()
-    judge = _Judge(service, corpus.version, predictions.official, fuzzy)
     rule = TurnRule.of(predictions.recipe)
-    gaps = {} if partial else rule.gaps(gold_split, predictions)
-    predictions = dataclasses.replace(predictions, frames={**predictions.frames, **gaps})
-    frames, rows = [], []
-    for key, _, gold_frame, frame in pair_with_gold(
-        gold_split, predictions, lambda gold: not partial and rule.decodes(gold)
-    ):
-        gold, predicted = gold_frame.state or State(), frame.state or State()
-        counts, wrong, unreadable = judge.compare(gold, predicted)
-        rows.append(counts)
-        frames.append(
-            FrameResult(
-                dialogue_id=key[0],
-                turn=key[1],
-                service=key[2],
-                seen=None,
-                gold=gold,
-                predicted=predicted,
-                metrics={"joint_goal_accuracy": float(not wrong)},
-                strict=not any(counts[_INEXACT :: len(_COUNTS)]),
-                wrong_slots={judge.names.get(slot) or "-".join(slot): 0.0 for slot in wrong},
-                faults=predictions.faults.get(key, ()) + ("unreadable_time",) * unreadable,
-            )
-        )
+    if gaps := {} if partial else rule.gaps(gold_split, predictions):
+        predictions = dataclasses.replace(predictions, frames={**predictions.frames, **gaps})
+    paired = pair_with_gold(gold_split, predictions, lambda s: not partial and rule.decodes(s))
+    keys = [key for key, _, _, _ in paired]
+    gold = [frame.state or State() for _, _, frame, _ in paired]
+    predicted = [frame.state or State() for _, _, _, frame in paired]
+    convention = Convention.of(corpus.version)
+    as_given = Convention.of(corpus.version, official=predictions.official)
+    pairs = compare_slots(gold, convention, predicted, as_given, fuzzy)
+    (service,) = gold_split.services.values()
+    schema = {convention.key(slot.name): slot.name for slot in service.slots}
     headline = f"only_{rule.only}" if rule.only else ""
-    metrics, strict, figures = _summarise(frames, rows, judge, headline)
-    rules = {
-        "fuzzy": fuzzy,
-        "alternatives": "first",
-        "dontcare": "dropped" if judge.gold.as_2_2 else "counted",
-        "normalisation": "extended" if judge.gold.extended else "official",
-        **({"headline": headline} if headline else {}),
-        **({"gaps_scored_as_empty": len(gaps)} if rule.blocked else {}),
-    }
+    metrics, strict, figures = _summarise(keys, pairs, schema, headline)
     return Measurements(
         metrics=metrics,
         strict=strict,
         figures=figures,
-        rules=rules,
-        frames=frames,
-        slots_outside_schema=judge.outside,
+        rules={
+            "fuzzy": fuzzy,
+            "alternatives": "first",
+            "dontcare": "dropped" if convention.as_2_2 else "counted",
+            "normalisation": "extended" if convention.extended else "official",
+            **({"headline": headline} if headline else {}),
+            **({"gaps_scored_as_empty": len(gaps)} if rule.blocked else {}),
+        },
+        frames=_frame_results(keys, gold, predicted, pairs, schema, predictions.faults),
+        slots_outside_schema=_outside(pairs, schema),
     )

@@ -1,13 +1,12 @@
 """MultiWOZ's states and turns as the official evaluator sees them, which differs by version."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Self
 
 from d3st_jax.dialogue.records import DONTCARE, Frame, Split, State
 from d3st_jax.errors import InputError
-from d3st_jax.scoring.normalisation import normalise_slot, normalise_value
+from d3st_jax.scoring.normalisation import normalise_slot
 from d3st_jax.scoring.predictions import FrameKey, Predictions, gold_frames
 
 DOMAINS = ("attraction", "hotel", "restaurant", "taxi", "train")
@@ -20,18 +19,6 @@ _BOOKING_SLOTS = frozenset(
 
 # A slot's domain and its normalised name.
 SlotKey = tuple[str, str]
-
-
-@functools.lru_cache(maxsize=4096)
-def _slot_key(name: str, mark_booking: bool) -> SlotKey:
-    domain, _, slot = name.partition("-")
-    return domain, "book" * (mark_booking and name in _BOOKING_SLOTS) + normalise_slot(slot)
-
-
-@functools.lru_cache(maxsize=2**16)
-def _entry(name: str, value: str, mark_booking: bool, extended: bool) -> tuple[SlotKey, str | None]:
-    key = _slot_key(name, mark_booking)
-    return key, normalise_value(key[1], value, extended=extended)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,18 +40,12 @@ class Convention:
 
     def key(self, name: str) -> SlotKey:
         """Gives the evaluator's name for a slot such as `train-leaveat`."""
-        return _slot_key(name, self.as_2_2)
+        domain, _, slot = name.partition("-")
+        return domain, "book" * (self.as_2_2 and name in _BOOKING_SLOTS) + normalise_slot(slot)
 
-    def official(self, state: State) -> Mapping[str, tuple[str, ...]]:
-        """Gives the slots that the official figures count."""
-        if not self.as_2_2:
-            return state.slot_values
-        return {name: v for name, v in state.slot_values.items() if DONTCARE not in v}
-
-    def normalise(self, slot_values: Mapping[str, tuple[str, ...]]) -> dict[SlotKey, str | None]:
-        """Normalises each slot's first value. None is one that the evaluator crashes on."""
-        marks, extended = self.as_2_2, self.extended
-        return dict([_entry(name, v[0], marks, extended) for name, v in slot_values.items() if v])
+    def counts(self, values: tuple[str, ...]) -> bool:
+        """Says whether the official figures count a slot with these values."""
+        return bool(values) and not (self.as_2_2 and DONTCARE in values)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

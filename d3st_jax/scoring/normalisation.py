@@ -1,6 +1,5 @@
 """Normalises MultiWOZ's slot names and values as the official evaluator does, oddities included."""
 
-import functools
 from collections.abc import Mapping, Sequence
 
 from d3st_jax.scoring import aliases
@@ -28,7 +27,6 @@ def normalise_slot(name: str) -> str:
     return _SHORT_NAMES.get(name, name)
 
 
-@functools.lru_cache(maxsize=2**16)
 def normalise_value(slot: str, value: str, *, extended: bool = False) -> str | None:
     """Normalises a value, or gives None for one that the official evaluator crashes on.
 

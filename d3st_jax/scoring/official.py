@@ -13,6 +13,7 @@ from d3st_jax.dialogue.multiwoz_labels import dialogue_id
 from d3st_jax.dialogue.records import USER, Dialogue, Frame, Record, Span, Split, State, Turn
 from d3st_jax.errors import InputError
 from d3st_jax.scoring.multiwoz_states import Convention, TurnRule
+from d3st_jax.scoring.normalisation import normalise_value
 from d3st_jax.scoring.predictions import (
     FrameKey,
     Predictions,
@@ -217,9 +218,11 @@ def _multiwoz_turns(
     turns = []
     for key in keys:
         state: dict[str, dict[str, str]] = {}
-        for name, values in convention.official(_frame_at(key, frames).state or State()).items():
-            # Values stay as predicted: normalising one twice can change it.
-            for (domain, slot), normal in convention.normalise({name: values}).items():
-                state.setdefault(domain, {})[slot] = _UNREADABLE if normal is None else values[0]
+        for name, values in (_frame_at(key, frames).state or State()).slot_values.items():
+            if convention.counts(values):
+                domain, slot = convention.key(name)
+                # Values stay as predicted: normalising one twice can change it.
+                is_readable = normalise_value(slot, values[0]) is not None
+                state.setdefault(domain, {})[slot] = values[0] if is_readable else _UNREADABLE
         turns.append({"response": "", "state": state})
     return turns
