@@ -151,7 +151,14 @@ def _validator(
             tokenizer.check_prompt(example)
 
     def validate(params: Params) -> Mapping[str, float]:
-        decoder = Decoder(trainer.network, params, tokenizer.lengths, search, row_sharding(mesh))
+        decoder = Decoder(
+            trainer.network,
+            params,
+            tokenizer.lengths,
+            search,
+            row_sharding(mesh),
+            tokenizer.vocabulary,
+        )
         summaries = [
             score_rows(
                 e.corpus, "dev", predict(decoder, tokenizer, e, "validating"), partial=True
@@ -200,7 +207,14 @@ class _Inference:
         params = self._model.load(self._hardware.shardings(mesh, param_shapes(config)))
         tokenizer = Tokenizer(self._model.vocabulary, self._experiment.lengths)
         network = self._hardware.network(config)
-        decoder = Decoder(network, params, tokenizer.lengths, self._search, row_sharding(mesh))
+        decoder = Decoder(
+            network,
+            params,
+            tokenizer.lengths,
+            self._search,
+            row_sharding(mesh),
+            tokenizer.vocabulary,
+        )
         for variant, examples in self._examples.items():
             _log.info("Decoding %d frames under the %s schema.", len(examples), variant)
             yield from predict(decoder, tokenizer, examples)

@@ -1,43 +1,30 @@
-"""Feeds any number of inputs through the search loop, refilling rows as they finish."""
+"""Feeds any number of inputs through search, refilling rows as they finish."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding
 
 from d3st_jax.data.batches import bucket, padded
 from d3st_jax.data.tokens import Lengths
-from d3st_jax.data.vocabulary import EOS_ID
-from d3st_jax.decoding import greedy
+from d3st_jax.data.vocabulary import EOS_ID, PAD_ID, Vocabulary
+from d3st_jax.decoding import constraints, programs
+from d3st_jax.decoding.greedy import Pool, Progress, Rows
+from d3st_jax.decoding.plan import Plan, Search, Shape
 from d3st_jax.errors import check_at_least
 from d3st_jax.models.t5 import T5, Params
+from d3st_jax.prompts import get_format
+from d3st_jax.prompts.automaton import Automaton, target_automaton
+from d3st_jax.prompts.format import Legend
 
-# The loop is slow to compile and loses little to padding. On a CPU the encoder is the opposite.
-_COARSE_BUCKETS = (128, 256, 384, 512, 768, 1024, 1536, 2048)
-_FINE_BUCKETS = (*range(32, 513, 32), *range(576, 1025, 64), 1280, 1536, 1792, 2048)
-# Nearly every output ends within this, so the few that do not are decoded again with more room.
-_USUAL_TARGET = 128
+__all__ = ["Decoder", "Output", "Request", "Search"]
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Search:
-    """How to decode.
-
-    Attributes:
-        decode_batch_size: Rows searched together. None suits the hardware.
-        draft_length: Tokens guessed ahead in each pass. None suits the number of rows.
-    """
-
-    decode_batch_size: int | None = None
-    draft_length: int | None = None
-
-    def __post_init__(self) -> None:
-        check_at_least("DECODE_BATCH_SIZE", self.decode_batch_size, 1)
-        check_at_least("DRAFT_LENGTH", self.draft_length, 0)
+# `[states] [intents] [req_slots] </s>`
+_SHORTEST_TARGET = 4
 
 
 class Request(NamedTuple):
@@ -47,72 +34,29 @@ class Request(NamedTuple):
         inputs: Its tokens.
         hint: A guess at the output, which can only change how soon the output is found.
         thread: Requests of one thread have like outputs, so each serves as the next one's hint.
+        legend: What constraints allow.
+        format: The prompt format that the legend is of.
     """
 
     inputs: Sequence[int]
     hint: Sequence[int] = ()
     thread: Hashable = None
+    legend: Legend | None = None
+    format: str = "d3st"
 
 
 class Output(NamedTuple):
-    """Tokens, ending in `</s>` unless the length limit came first, and their log-probabilities."""
+    """Tokens, ending in `</s>` unless the length limit came first, and their log-probabilities.
+
+    The probabilities are the network's own, which constraints do not renormalise.
+    """
 
     tokens: list[int]
     log_probs: list[float]
 
 
-class _Shape(NamedTuple):
-    """A pool's static dimensions. `group` rows are encoded and inserted at once."""
-
-    rows: int
-    group: int
-    target: int
-    width: int
-
-
-def _by_row(tree: Any, sharding: NamedSharding | None) -> Any:
-    return jax.lax.with_sharding_constraint(tree, sharding) if sharding else tree
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _empty_pool(
-    network: T5, sharding: NamedSharding | None, shape: _Shape, source: int
-) -> greedy.Pool:
-    pool = greedy.empty_pool(network, shape.rows, source, shape.target, shape.width)
-    return _by_row(pool, sharding)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _encode(network: T5, sharding: NamedSharding | None, params: Params, inputs: jax.Array) -> Any:
-    return network.apply({"params": params}, _by_row(inputs, sharding), method=T5.encode)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
-def _insert(
-    sharding: NamedSharding | None, width: int, pool: greedy.Pool, places: jax.Array, *rows: Any
-) -> greedy.Pool:
-    memory, inputs, hints = rows
-    started = greedy.start_rows(memory, inputs, hints, width)
-    return _by_row(greedy.insert(pool, places, started), sharding)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _widen(sharding: NamedSharding | None, source: int, rows: greedy.Rows) -> greedy.Rows:
-    return _by_row(greedy.widen(rows, source), sharding)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
-def _advance(
-    network: T5, sharding: NamedSharding | None, params: Params, pool: greedy.Pool, until_done: int
-) -> tuple[greedy.Pool, tuple[greedy.Progress, jax.Array]]:
-    pool, passes = greedy.advance(network, params, pool, jax.numpy.asarray(until_done))
-    # Whole on every device, so that each process can read it and take the same next step.
-    everywhere = sharding and NamedSharding(sharding.mesh, PartitionSpec())
-    return _by_row(pool, sharding), _by_row((pool.rows.progress, passes), everywhere)
-
-
 class Decoder:
-    """Decodes with one set of parameters. Compiled programs are shared between decoders.
+    """Decodes with one set of parameters, for one thread at a time.
 
     Attributes:
         passes: How many decoder passes it has run.
@@ -125,95 +69,174 @@ class Decoder:
         lengths: Lengths,
         search: Search | None = None,
         row_sharding: NamedSharding | None = None,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
         # cuDNN's kernel is for whole sequences, and nothing here needs a backward pass.
         self._network = network.clone(fused_attention=False, rematerialize=False)
         self._params = _cast_kernels(params, network)
-        self._lengths = lengths
-        self._search = search or Search()
         self._sharding = row_sharding
-        self._on_cpu = jax.default_backend() == "cpu"
+        self._plan = Plan(
+            search=search or Search(),
+            lengths=lengths,
+            shards=row_sharding.mesh.shape[row_sharding.spec[0]] if row_sharding else 1,
+            on_cpu=jax.default_backend() == "cpu",
+        )
+        self._spelling = None
+        if self._plan.search.constrained:
+            assert vocabulary is not None, "Constraints need the vocabulary."
+            check_at_least("With constraints, the target length", lengths.targets, _SHORTEST_TARGET)
+            size = network.config.vocab_size
+            self._spelling = constraints.spelling_of(vocabulary, size, lengths.targets)
+        self._capacity = constraints.Capacity()
         self.passes = 0
 
     def decode(
         self, requests: Sequence[Request], on_done: Callable[[], object] = lambda: None
     ) -> list[Output]:
         """Decodes the requests, shortest first, and returns their outputs in the given order."""
-        limit = self._lengths.targets
-        outputs = self._search_pool(requests, min(limit, _USUAL_TARGET), on_done)
-        unfinished = [
-            i
-            for i, out in enumerate(outputs)
-            if out.tokens[-1] != EOS_ID and len(out.tokens) < limit
-        ]
-        again = [requests[i]._replace(hint=outputs[i].tokens, thread=None) for i in unfinished]
-        for i, output in zip(
-            unfinished, self._search_pool(again, limit, lambda: None), strict=True
-        ):
+        self._make_room(requests)
+        outputs = {}
+        for i, output in self._search(requests, self._plan.first_try(alone=len(requests) == 1)):
             outputs[i] = output
-        return outputs
+            on_done()
+        limit = self._plan.lengths.targets
+        cut = [
+            i for i, (tokens, _) in outputs.items() if tokens[-1] != EOS_ID and len(tokens) < limit
+        ]
+        again = [requests[i]._replace(hint=outputs[i].tokens, thread=None) for i in cut]
+        for i, output in self._search(again, self._plan.second_try(len(again))):
+            outputs[cut[i]] = output
+        return [outputs[i] for i in range(len(requests))]
 
-    def _shape(self, count: int, target: int) -> _Shape:
-        shards = self._sharding.mesh.shape[self._sharding.spec[0]] if self._sharding else 1
-        rows = self._search.decode_batch_size or shards * (16 if self._on_cpu else 128)
-        rows = 1 if count == 1 else rows
-        per_shard = -(-rows // shards)
-        # A CPU encodes one input as efficiently as many, and so can refill each row at once.
-        group = 1 if self._on_cpu else max(per_shard // 4, 1)
-        draft = self._search.draft_length
-        if draft is None:  # With few rows a pass waits on the weights, so more tokens are free.
-            draft = 7 if per_shard < 4 else 3
-        return _Shape(per_shard * shards, group * shards, target, draft + 1)
+    def warm_up(self, samples: Iterable[Request] = ()) -> None:
+        """Keeps to a few shapes from now on and compiles them all, so that no later call does.
 
-    def _search_pool(
-        self, requests: Sequence[Request], target: int, on_done: Callable[[], object]
-    ) -> list[Output]:
-        shape = self._shape(len(requests), target)
+        Give a sample request of each schema: constraints for a very large one need larger tables.
+        """
+        self._make_room(samples)
+        plan = self._plan = dataclasses.replace(self._plan, live=True)
+        shapes = {plan.first_try(alone=True), plan.first_try(alone=False), plan.second_try(1)}
+        encoder_lengths = {plan.encoder_length(n + 1) for n in range(plan.lengths.inputs)}
+        for shape in shapes:
+            pool = None
+            for length in sorted(encoder_lengths):
+                padding = [Request([PAD_ID] * length)]
+                if plan.search.num_decodes > 1:
+                    self._beams(padding, shape)
+                    continue
+                places = list(range(shape.group))
+                self._advance(self._admit(None, shape, places, padding), 0)
+                pool = self._advance(self._admit(pool, shape, places, padding), 0)[0]
+
+    def _make_room(self, requests: Iterable[Request]) -> None:
+        for request in requests if self._spelling else ():
+            self._capacity = self._capacity.holding(_automaton(*_outline(request)))
+
+    def _search(self, requests: Sequence[Request], shape: Shape) -> Iterator[tuple[int, Output]]:
         # Sorting by length also puts a dialogue's turns in order, which makes the hints good.
-        waiting = sorted(range(len(requests)), key=lambda i: -len(requests[i].inputs))
+        order = sorted(range(len(requests)), key=lambda i: len(requests[i].inputs))
+        if self._plan.search.num_decodes == 1:
+            yield from self._greedy(requests, order[::-1], shape)
+            return
+        for start in range(0, len(order), shape.rows):
+            group = order[start : start + shape.rows]
+            progress = self._beams([requests[i] for i in group], shape)
+            yield from ((i, _output(progress, row)) for row, i in enumerate(group))
+
+    def _greedy(
+        self, requests: Sequence[Request], waiting: list[int], shape: Shape
+    ) -> Iterator[tuple[int, Output]]:
         running: dict[int, int] = {}
-        outputs: dict[int, Output] = {}
         latest: dict[Hashable, Sequence[int]] = {}
         pool = None
         while waiting or running:
             while waiting and shape.rows - len(running) >= shape.group:
                 places = [row for row in range(shape.rows) if row not in running][: shape.group]
-                group = [waiting.pop() for _ in places if waiting]
-                running.update(zip(places, group, strict=False))
-                hinted = [
-                    r._replace(hint=latest.get(r.thread, r.hint))
-                    for r in (requests[i] for i in group)
-                ]
-                pool = self._admit(pool, shape, places, hinted)
-            until_done = shape.group if waiting else shape.rows
-            pool, report = _advance(self._network, self._sharding, self._params, pool, until_done)
-            progress, passes = jax.device_get(report)
-            self.passes += int(passes)
+                admitted = [waiting.pop() for _ in places if waiting]
+                running.update(zip(places, admitted, strict=False))
+                group = [requests[i] for i in admitted]
+                group = [r._replace(hint=latest.get(r.thread, r.hint)) for r in group]
+                pool = self._admit(pool, shape, places, group)
+            pool, progress = self._advance(pool, shape.group if waiting else shape.rows)
             for row in [row for row in running if progress.done[row]]:
-                i, end = running.pop(row), 1 + progress.lengths[row]
-                outputs[i] = Output(
-                    progress.tokens[row, 1:end].tolist(), progress.log_probs[row, 1:end].tolist()
-                )
+                i, output = running.pop(row), _output(progress, row)
                 if requests[i].thread is not None:
-                    latest[requests[i].thread] = outputs[i].tokens
-                on_done()
-        return [outputs[i] for i in range(len(requests))]
+                    latest[requests[i].thread] = output.tokens
+                yield i, output
+
+    def _start(self, group: Sequence[Request], shape: Shape) -> Rows:
+        length = self._plan.encoder_length(max(len(request.inputs) for request in group))
+        inputs = padded([request.inputs for request in group], shape.group, length)
+        hints = padded(
+            [request.hint[: shape.target] for request in group], shape.group, shape.target
+        )
+        rules = None
+        if self._spelling:
+            outlines = [_outline(r) if r.inputs[0] != PAD_ID else None for r in group]
+            outlines += [None] * (shape.group - len(group))
+            tables = [_rules(outline, self._capacity) for outline in outlines]
+            rules = jax.tree.map(lambda *rows: np.stack(rows), *tables)
+        memory = programs.encode(self._sharding, self._network, self._params, inputs)
+        source = bucket(length, shape.sources, shape.sources[-1])
+        return programs.start_rows(
+            self._sharding, source, shape.width, memory, inputs, hints, rules
+        )
 
     def _admit(
-        self, pool: greedy.Pool | None, shape: _Shape, places: list[int], group: list[Request]
-    ) -> greedy.Pool:
-        longest = max(len(request.inputs) for request in group)
-        source = bucket(longest, _COARSE_BUCKETS, self._lengths.inputs)
+        self, pool: Pool | None, shape: Shape, places: list[int], group: list[Request]
+    ) -> Pool:
+        rows = self._start(group, shape)
+        source = rows.inputs.shape[1]
         if pool is None:
-            pool = _empty_pool(self._network, self._sharding, shape, source)
+            pool = programs.empty_pool(self._sharding, self._network, shape.rows, rows)
         elif source > pool.rows.inputs.shape[1]:
-            pool = pool._replace(rows=_widen(self._sharding, source, pool.rows))
-        if self._on_cpu:
-            source = bucket(longest, _FINE_BUCKETS, source)
-        inputs = padded([request.inputs for request in group], shape.group, source)
-        hints = padded([r.hint[: shape.target] for r in group], shape.group, shape.target)
-        memory = _encode(self._network, self._sharding, self._params, inputs)
-        return _insert(self._sharding, shape.width, pool, np.int32(places), memory, inputs, hints)
+            pool = pool._replace(rows=programs.widen(self._sharding, source, pool.rows))
+        return programs.insert(self._sharding, pool, np.array(places, np.int32), rows)
+
+    def _advance(self, pool: Pool | None, until_done: int) -> tuple[Pool, Progress]:
+        pool, report = programs.advance(
+            self._sharding, self._network, self._params, pool, self._spelling, until_done
+        )
+        return pool, self._fetch(report)
+
+    def _beams(self, group: Sequence[Request], shape: Shape) -> Progress:
+        beams, rows = self._plan.search.num_decodes, self._start(group, shape)
+        return self._fetch(
+            programs.beam_search(
+                self._sharding, self._network, beams, self._params, rows, self._spelling
+            )
+        )
+
+    def _fetch(self, report: tuple[Progress, jax.Array]) -> Progress:
+        progress, passes = jax.device_get(report)
+        self.passes += int(passes)
+        return progress
+
+
+def _output(progress: Progress, row: int) -> Output:
+    written = slice(1, 1 + progress.lengths[row])
+    return Output(progress.tokens[row, written].tolist(), progress.log_probs[row, written].tolist())
+
+
+_Outline = tuple[str, tuple[int, ...], int]
+
+
+def _outline(request: Request) -> _Outline:
+    """Gives all that constraints depend on: the format, each slot's count of options, the intents'."""
+    legend = request.legend
+    assert legend is not None, "Constraints need each request's legend."
+    options = tuple(len(legend.options.get(slot, ())) for slot in legend.slots)
+    return request.format, options, len(legend.intents)
+
+
+@functools.lru_cache(maxsize=1024)
+def _automaton(prompts: str, options: tuple[int, ...], intents: int) -> Automaton:
+    return target_automaton(get_format(prompts), options, intents)
+
+
+@functools.lru_cache(maxsize=256)
+def _rules(outline: _Outline | None, capacity: constraints.Capacity) -> constraints.Rules:
+    return constraints.rules_of(_automaton(*outline) if outline else None, capacity)
 
 
 def _cast_kernels(params: Params, network: T5) -> Params:

@@ -3,15 +3,18 @@
 A pass feeds each row its newest token and a draft of what follows. The draft is kept only as far
 as the network itself would have chosen it, so the result is that of plain greedy search.
 
-Shapes: R rows, S source, T target, W tokens fed in a pass, N tokens of hints.
+Shapes: R rows, S source, T target, W tokens fed in a pass, V vocabulary.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID
+from d3st_jax.decoding import constraints
+from d3st_jax.decoding.constraints import Position, Rules, Spelling
 from d3st_jax.models.layers import KeysValues
 from d3st_jax.models.t5 import T5, Cache, Memory, Params
 
@@ -27,12 +30,14 @@ class Progress(NamedTuple):
         log_probs: The same shape: each token's log-probability.
         lengths: [R], how many tokens are settled.
         done: [R], also true of a row that is not in use.
+        position: Where the settled tokens lead in the row's automaton, if it has one.
     """
 
     tokens: jax.Array
     log_probs: jax.Array
     lengths: jax.Array
     done: jax.Array
+    position: Position | None
 
 
 class Rows(NamedTuple):
@@ -41,6 +46,7 @@ class Rows(NamedTuple):
     memory: Memory
     inputs: jax.Array
     hints: jax.Array
+    rules: Rules | None
     progress: Progress
 
 
@@ -51,7 +57,9 @@ class Pool(NamedTuple):
     cache: Cache
 
 
-def start_rows(memory: Memory, inputs: jax.Array, hints: jax.Array, width: int) -> Rows:
+def start_rows(
+    memory: Memory, inputs: jax.Array, hints: jax.Array, rules: Rules | None, width: int
+) -> Rows:
     """Readies encoded inputs for search. A row of padding is done from the start."""
     shape = (len(inputs), 1 + hints.shape[1] + width)
     progress = Progress(
@@ -59,15 +67,17 @@ def start_rows(memory: Memory, inputs: jax.Array, hints: jax.Array, width: int) 
         log_probs=jnp.zeros(shape, jnp.float32),
         lengths=jnp.zeros(len(inputs), jnp.int32),
         done=inputs[:, 0] == PAD_ID,
+        position=rules and jax.vmap(constraints.start)(rules),
     )
-    return Rows(memory, inputs, hints, progress)
+    return Rows(memory, inputs, hints, rules, progress)
 
 
-def empty_pool(network: T5, rows: int, source: int, target: int, width: int) -> Pool:
-    """Makes a pool with no row in use."""
-    memory = Memory(network.empty_cache(rows, source), jnp.ones(rows, jnp.int32))
-    inputs, hints = jnp.zeros((rows, source), jnp.int32), jnp.zeros((rows, target), jnp.int32)
-    return Pool(start_rows(memory, inputs, hints, width), network.empty_cache(rows, target + width))
+def empty_pool(network: T5, like: Rows, rows: int) -> Pool:
+    """Makes a pool for that many rows of this shape, with none in use."""
+    empty = jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:]), x.dtype), like)
+    unused = empty.progress._replace(done=jnp.ones(rows, bool))
+    cache = network.empty_cache(rows, like.progress.tokens.shape[1] - 1)
+    return Pool(empty._replace(progress=unused), cache)
 
 
 def widen(rows: Rows, source: int) -> Rows:
@@ -83,7 +93,6 @@ def widen(rows: Rows, source: int) -> Rows:
 
 def insert(pool: Pool, places: jax.Array, rows: Rows) -> Pool:
     """Puts new rows at `places`. The cache needs no clearing, since a row overwrites as it goes."""
-    rows = widen(rows, pool.rows.inputs.shape[1])
     return pool._replace(
         rows=jax.tree.map(lambda old, new: old.at[places].set(new), pool.rows, rows)
     )
@@ -113,42 +122,100 @@ def _draft(
     return jnp.concatenate([tokens[length][None], jnp.maximum(following, PAD_ID)])
 
 
-def _accept(
-    progress: Progress, fed: jax.Array, chosen: jax.Array, log_probs: jax.Array, limit: int
-) -> Progress:
-    """Settles the chosen tokens [R, W] that rest on a correct draft, up to the first `</s>`."""
-    continues = (fed[:, 1:] == chosen[:, :-1]) & (chosen[:, :-1] != EOS_ID)
-    gained = 1 + jnp.cumprod(continues, axis=1).sum(axis=1)
-    lengths = jnp.minimum(progress.lengths + jnp.where(progress.done, 0, gained), limit)
+def _best(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Gives the likeliest token and its logit: [..., V] -> [...], [...]."""
+    top = logits.max(axis=-1)
+    # On a CPU two plain reductions are several times as fast as argmax's paired one.
+    ids = jnp.arange(logits.shape[-1], dtype=jnp.float32)
+    return jnp.where(logits == top[..., None], ids, ids[-1]).min(axis=-1).astype(jnp.int32), top
 
+
+class _Choice(NamedTuple):
+    """A pass's tokens [R, W] and their logits, and how many [R] of them stand."""
+
+    tokens: jax.Array
+    logits: jax.Array
+    count: jax.Array
+
+
+def _choose(progress: Progress, fed: jax.Array, logits: jax.Array, limit: int) -> _Choice:
+    """Takes the likeliest tokens as far as they rest on a correct draft, up to the first `</s>`."""
+    tokens, top = _best(logits)
+    continues = (fed[:, 1:] == tokens[:, :-1]) & (tokens[:, :-1] != EOS_ID)
+    count = jnp.minimum(1 + jnp.cumprod(continues, axis=1).sum(axis=1), limit - progress.lengths)
+    return _Choice(tokens, top, jnp.where(progress.done, 0, count))
+
+
+def _constrain(
+    spelling: Spelling, rules: Rules, progress: Progress, logits: jax.Array, choice: _Choice
+) -> tuple[_Choice, Position]:
+    """Ends each row's choice at its first forbidden token, which the best allowed one replaces.
+
+    A trained model seldom needs that, so a pass checks just the chosen tokens, and goes through
+    the whole vocabulary only when one of them fails.
+    """
+    step = jax.vmap(functools.partial(constraints.step, spelling))
+    row = jnp.arange(len(logits))
+
+    def follow(at: Position, offset: jax.Array) -> tuple[Position, tuple[Position, jax.Array]]:
+        after, fine = step(rules, at, progress.lengths + offset, choice.tokens[:, offset])
+        return after, (at, fine)
+
+    assert progress.position is not None
+    _, (before, fine) = jax.lax.scan(follow, progress.position, jnp.arange(logits.shape[1]))
+    leading_fine = jnp.cumprod(fine, axis=0).sum(axis=0)
+    failed = leading_fine < choice.count
+    count = jnp.where(failed, leading_fine + 1, choice.count)
+    last = jnp.maximum(count - 1, 0)
+    at = jax.tree.map(lambda x: x[last, row], before)
+
+    def best_allowed() -> tuple[jax.Array, jax.Array]:
+        allowed = jax.vmap(functools.partial(constraints.allowed, spelling))
+        mask = allowed(rules, at, progress.lengths + last)
+        return _best(jnp.where(mask, logits[row, last], -jnp.inf))
+
+    token, logit = jax.lax.cond(
+        failed.any(), best_allowed, lambda: (choice.tokens[row, last], choice.logits[row, last])
+    )
+    tokens, top = choice.tokens.at[row, last].set(token), choice.logits.at[row, last].set(logit)
+    return _Choice(tokens, top, count), step(rules, at, progress.lengths + last, token)[0]
+
+
+def _settle(progress: Progress, choice: _Choice, log_z: jax.Array, limit: int) -> Progress:
     def append(old: jax.Array, new: jax.Array) -> jax.Array:
-        write = jax.vmap(lambda *row: jax.lax.dynamic_update_slice_in_dim(*row, axis=0))
+        write = jax.vmap(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
         return write(old, new, progress.lengths + 1)
 
-    tokens = append(progress.tokens, chosen)
+    tokens, lengths = append(progress.tokens, choice.tokens), progress.lengths + choice.count
     ended = jnp.take_along_axis(tokens, lengths[:, None], axis=1)[:, 0] == EOS_ID
-    done = progress.done | ended | (lengths == limit)
-    return Progress(tokens, append(progress.log_probs, log_probs), lengths, done)
+    return progress._replace(
+        tokens=tokens,
+        log_probs=append(progress.log_probs, choice.logits - log_z),
+        lengths=lengths,
+        done=progress.done | ended | (lengths == limit),
+    )
 
 
 def advance(
-    network: T5, params: Params, pool: Pool, until_done: jax.Array
+    network: T5, params: Params, pool: Pool, spelling: Spelling | None, until_done: jax.Array
 ) -> tuple[Pool, jax.Array]:
     """Runs passes until that many rows are done, and says how many passes it took."""
     rows = pool.rows
     limit = rows.hints.shape[1]
-    width = rows.progress.tokens.shape[1] - limit - 1
+    draft = functools.partial(_draft, width=rows.progress.tokens.shape[1] - limit - 1)
 
     def one_pass(state: tuple[Progress, Cache, jax.Array]) -> tuple[Progress, Cache, jax.Array]:
         progress, cache, passes = state
-        fed = jax.vmap(_draft, (0, 0, 0, 0, None))(
-            progress.tokens, progress.lengths, rows.hints, rows.inputs, width
-        )
+        fed = jax.vmap(draft)(progress.tokens, progress.lengths, rows.hints, rows.inputs)
         logits, cache = network.apply(
             {"params": params}, fed, rows.memory, cache, progress.lengths, method=T5.decode
         )
-        chosen, log_probs = _best(logits)
-        return _accept(progress, fed, chosen, log_probs, limit), cache, passes + 1
+        choice = _choose(progress, fed, logits, limit)
+        log_z = choice.logits + jnp.log(jnp.exp(logits - choice.logits[..., None]).sum(axis=-1))
+        if spelling and rows.rules:
+            choice, position = _constrain(spelling, rows.rules, progress, logits, choice)
+            progress = progress._replace(position=position)
+        return _settle(progress, choice, log_z, limit), cache, passes + 1
 
     progress, cache, passes = jax.lax.while_loop(
         lambda state: state[0].done.sum() < until_done,
@@ -156,12 +223,3 @@ def advance(
         (rows.progress, pool.cache, jnp.int32(0)),
     )
     return Pool(rows._replace(progress=progress), cache), passes
-
-
-def _best(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Gives the likeliest tokens and their log-probabilities: [R, W, V] -> [R, W], [R, W]."""
-    top = logits.max(axis=-1, keepdims=True)
-    # On a CPU two plain reductions are several times as fast as argmax's paired one.
-    ids = jnp.arange(logits.shape[-1], dtype=jnp.float32)
-    chosen = jnp.where(logits == top, ids, ids[-1]).min(axis=-1).astype(jnp.int32)
-    return chosen, -jnp.log(jnp.exp(logits - top).sum(axis=-1))

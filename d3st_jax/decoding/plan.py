@@ -1,0 +1,100 @@
+"""Search's settings, and the few static shapes that it runs in."""
+
+import dataclasses
+from typing import NamedTuple
+
+from d3st_jax.data.batches import bucket
+from d3st_jax.data.tokens import Lengths
+from d3st_jax.errors import check_at_least
+
+# The loop is slow to compile and loses little to padding. On a CPU the encoder is the opposite.
+_LOOP_BUCKETS = (128, 256, 384, 512, 768, 1024, 1536, 2048)
+_CPU_ENCODER_BUCKETS = (*range(32, 513, 32), *range(576, 1025, 64), 1280, 1536, 1792, 2048)
+_LIVE_LOOP_BUCKETS = (384,)
+_LIVE_ENCODER_BUCKETS = (*range(64, 513, 64), 768, 1024, 1536, 2048)
+# Nearly every output ends within this, so the few that do not are decoded again with more room.
+_USUAL_TARGET = 128
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Search:
+    """How to decode.
+
+    Attributes:
+        constrained: Whether to allow only outputs that the parser reads without a fault.
+        num_decodes: The beam's width. 1 is greedy search.
+        decode_batch_size: Rows searched together. None suits the hardware.
+        draft_length: Tokens that greedy search guesses ahead in a pass. None suits the rows.
+    """
+
+    constrained: bool = False
+    num_decodes: int = 1
+    decode_batch_size: int | None = None
+    draft_length: int | None = None
+
+    def __post_init__(self) -> None:
+        check_at_least("NUM_DECODES", self.num_decodes, 1)
+        check_at_least("DECODE_BATCH_SIZE", self.decode_batch_size, 1)
+        check_at_least("DRAFT_LENGTH", self.draft_length, 0)
+
+
+class Shape(NamedTuple):
+    """A search's static dimensions.
+
+    Attributes:
+        rows: Inputs searched together.
+        group: Inputs encoded together, which is also how many rows are refilled at once.
+        target: The most tokens that a row writes.
+        width: Tokens fed in a pass.
+        sources: The source lengths that the loop is compiled for, up to the limit.
+    """
+
+    rows: int
+    group: int
+    target: int
+    width: int
+    sources: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Chooses shapes.
+
+    Attributes:
+        shards: Devices that rows are split over.
+        live: Whether to keep to so few shapes that all can be compiled beforehand.
+    """
+
+    search: Search
+    lengths: Lengths
+    shards: int
+    on_cpu: bool
+    live: bool = False
+
+    def first_try(self, *, alone: bool) -> Shape:
+        """Gives the shape for one input or for many, with room for the usual output."""
+        usual = (8 if self.live else 16) if self.on_cpu else 128
+        rows = 1 if alone else self.search.decode_batch_size or self.shards * usual
+        per_shard = -(-rows // (self.shards * self.search.num_decodes))
+        if self.search.num_decodes > 1:
+            group, draft = per_shard, 0
+        else:
+            # A CPU encodes one input as efficiently as many, and so can refill each row at once.
+            group = 1 if self.on_cpu else max(per_shard // 4, 1)
+            # With few rows a pass waits on the weights, so more tokens come almost free.
+            draft = 7 if per_shard < 4 else 3
+            draft = draft if self.search.draft_length is None else self.search.draft_length
+        buckets = _LIVE_LOOP_BUCKETS if self.live else _LOOP_BUCKETS
+        sources = (*(n for n in buckets if n < self.lengths.inputs), self.lengths.inputs)
+        target = min(self.lengths.targets, _USUAL_TARGET)
+        return Shape(per_shard * self.shards, group * self.shards, target, draft + 1, sources)
+
+    def second_try(self, count: int) -> Shape:
+        """Gives the shape for `count` inputs whose outputs need all the room there is."""
+        shape = self.first_try(alone=self.live or count <= (32 if self.on_cpu else 1))
+        return shape._replace(target=self.lengths.targets, sources=shape.sources[-1:])
+
+    def encoder_length(self, longest: int) -> int:
+        """Gives the length that inputs are padded to for the encoder."""
+        fine = _CPU_ENCODER_BUCKETS if self.on_cpu else _LOOP_BUCKETS
+        return bucket(longest, _LIVE_ENCODER_BUCKETS if self.live else fine, self.lengths.inputs)
