@@ -9,6 +9,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
+from d3st_jax.cli import seqio_route
 from d3st_jax.cli.experiment import TASK_MACROS, Experiment
 from d3st_jax.data.batches import Source, TaskSource
 from d3st_jax.data.examples import Examples, decoding_examples, training_examples
@@ -36,6 +37,7 @@ _DEFINING_MACROS = (
     "INITIAL_CHECKPOINT_PATH",
     "TASK_FEATURE_LENGTHS",
     "DROP_OVERLONG",
+    "USE_CACHED_TASKS",
     "BATCH_SIZE",
     "EVALUATOR_NUM_EXAMPLES",
     "SAMPLE_SEED",
@@ -49,10 +51,10 @@ _log = logging.getLogger(__name__)
 def train(experiment: Experiment) -> loop.Outcome:
     """Trains, or resumes, the run in MODEL_DIR. Nothing is written until the inputs are checked."""
     run = experiment.path("MODEL_DIR")
-    tasks, lengths = experiment.tasks(), experiment.lengths
+    tasks, lengths = seqio_route.own_tasks(experiment), experiment.lengths
     schedule, hardware = experiment.build(loop.Schedule), experiment.build(Hardware)
     objective, optimizer = experiment.build(Objective), experiment.build(Adafactor)
-    identity = {name: experiment.macros[name] for name in _DEFINING_MACROS}
+    identity = run_identity(experiment, "builtin")
     run_folder.check_resumable(run, identity)
     corpora = [task.open_corpus() for task in tasks]
     mesh = hardware.mesh()
@@ -67,7 +69,7 @@ def train(experiment: Experiment) -> loop.Outcome:
     identity["the number of training examples"] = source.size
     _log.info(
         "Training on %s examples with %d %s device(s), in %s.",
-        source.size,
+        source.size or "SeqIO's",
         mesh.size,
         jax.default_backend(),
         trainer.network.dtype,
@@ -76,7 +78,7 @@ def train(experiment: Experiment) -> loop.Outcome:
         return loop.train(
             run,
             model=model,
-            card=ModelCard.of(experiment.task_name, tasks[0], lengths),
+            card=ModelCard.of(experiment.task_name, tasks[0] if tasks else None, lengths),
             trainer=trainer,
             source=source,
             schedule=schedule,
@@ -84,10 +86,15 @@ def train(experiment: Experiment) -> loop.Outcome:
         )
 
 
+def run_identity(experiment: Experiment, engine: str) -> dict[str, Any]:
+    """Gives the settings that a resumed run may not change."""
+    return {"the engine": engine} | {name: experiment.macros[name] for name in _DEFINING_MACROS}
+
+
 def initial_model(experiment: Experiment) -> Model:
     """Opens INITIAL_CHECKPOINT_PATH, or without one describes a random network of MODEL_SIZE."""
     if name := experiment.get("INITIAL_CHECKPOINT_PATH", str | None):
-        return _open(experiment, name)
+        return open_checkpoint(experiment, name)
     vocabulary = open_vocabulary(experiment.get("VOCABULARY_PATH", str))
     size = {"vocab_size": -(-len(vocabulary) // 128) * 128} | _size(experiment, required=True)
     check_at_least("MODEL_SIZE's vocab_size", size["vocab_size"], len(vocabulary))
@@ -101,7 +108,8 @@ def _size(experiment: Experiment, *, required: bool = False) -> dict[str, int]:
     return size
 
 
-def _open(experiment: Experiment, name: str) -> Model:
+def open_checkpoint(experiment: Experiment, name: str) -> Model:
+    """Opens a model, which must be of MODEL_SIZE if that is set."""
     model = open_model(name, experiment.get("VOCABULARY_PATH", str | None))
     for dimension, size in _size(experiment).items():
         if size != (found := getattr(model.config, dimension)):
@@ -116,7 +124,12 @@ def _source(
     experiment: Experiment, tasks: Sequence[Task], corpora: Sequence[Corpus], tokenizer: Tokenizer
 ) -> Source:
     examples = [training_examples(t, corpus=c) for t, c in zip(tasks, corpora, strict=True)]
-    return TaskSource(examples, tokenizer, experiment.get("RANDOM_SEED", int))
+    direct = TaskSource(examples, tokenizer, experiment.get("RANDOM_SEED", int))
+    if not seqio_route.is_needed(experiment):
+        return direct
+    if tasks:
+        next(direct.read(0))  # Inside tf.data, a mistake's message would be buried.
+    return seqio_route.training_source(experiment, corpora, tokenizer)
 
 
 def _validator(
@@ -171,10 +184,15 @@ def _validator(
     return validate
 
 
-class _Inference:
+class Inference:
     """A checkpoint and the examples that it is to decode, under each schema variant."""
 
     def __init__(self, experiment: Experiment, *, every_variant: bool) -> None:
+        if seqio_route.is_foreign(experiment):
+            raise InputError(
+                f"The built-in engine trains on {experiment.task_name}, but decodes only our own "
+                "tasks. Name one of those, or use --engine=t5x."
+            )
         task, *others = experiment.tasks()
         if others:
             names = " or ".join(each.name for each in (task, *others))
@@ -189,8 +207,8 @@ class _Inference:
         if not variants:
             variants = [ORIGINAL, *(self.corpus.variants(self.split) if every_variant else ())]
         variants = [variants] if isinstance(variants, str) else variants
-        self._examples = {name: self._select(task, name) for name in variants}
-        self._model = _open(experiment, experiment.get("CHECKPOINT_PATH", str))
+        self.examples = {name: self._select(task, name) for name in variants}
+        self.model = open_checkpoint(experiment, experiment.get("CHECKPOINT_PATH", str))
 
     def _select(self, task: Task, variant: str) -> Examples:
         return decoding_examples(
@@ -203,9 +221,9 @@ class _Inference:
         )
 
     def rows(self) -> Iterator[Row]:
-        mesh, config = self._hardware.mesh(), self._model.config
-        params = self._model.load(self._hardware.shardings(mesh, param_shapes(config)))
-        tokenizer = Tokenizer(self._model.vocabulary, self._experiment.lengths)
+        mesh, config = self._hardware.mesh(), self.model.config
+        params = self.model.load(self._hardware.shardings(mesh, param_shapes(config)))
+        tokenizer = Tokenizer(self.model.vocabulary, self._experiment.lengths)
         network = self._hardware.network(config)
         decoder = Decoder(
             network,
@@ -215,7 +233,7 @@ class _Inference:
             row_sharding(mesh),
             tokenizer.vocabulary,
         )
-        for variant, examples in self._examples.items():
+        for variant, examples in self.examples.items():
             _log.info("Decoding %d frames under the %s schema.", len(examples), variant)
             yield from predict(decoder, tokenizer, examples)
 
@@ -232,7 +250,7 @@ def infer(experiment: Experiment) -> Path:
     """Writes predictions to INFER_OUTPUT_DIR, and returns their file."""
     path = experiment.path("INFER_OUTPUT_DIR") / "predictions.jsonl"
     check_free(path)
-    _write_rows(path, _Inference(experiment, every_variant=False).rows())
+    _write_rows(path, Inference(experiment, every_variant=False).rows())
     return path
 
 
@@ -242,7 +260,7 @@ def evaluate(experiment: Experiment) -> Scores:
     if folder:
         check_free(folder / "predictions.jsonl")
         check_free(folder / "scores.json")
-    inference = _Inference(experiment, every_variant=True)
+    inference = Inference(experiment, every_variant=True)
     rows = list(inference.rows())
     if folder:
         _write_rows(folder / "predictions.jsonl", rows)
