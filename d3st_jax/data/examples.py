@@ -1,16 +1,19 @@
 """A task's examples for training and for decoding."""
 
 import dataclasses
+import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 
 from d3st_jax.data.domains import DomainRule, leaving_out
 from d3st_jax.data.grounding import decoding_ksts, training_ksts
+from d3st_jax.data.idle import idle_frames
 from d3st_jax.data.tasks import Task
-from d3st_jax.data.writer import Example, ExampleWriter, UserFrame, user_frames
+from d3st_jax.data.writer import Example, ExampleWriter, UserFrame, has_questions, user_frames
 from d3st_jax.dialogue.corpus import Corpus, split_name
 from d3st_jax.dialogue.records import Dialogue
 from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.prompts import get_format
 from d3st_jax.prompts.format import Ksts
 from d3st_jax.prompts.mining import rename_ksts
 
@@ -20,8 +23,11 @@ __all__ = [
     "decoding_examples",
     "decoding_writer",
     "training_examples",
+    "training_frames",
     "training_writer",
 ]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,11 +64,20 @@ def training_examples(
     corpus, split = corpus or task.open_corpus(), split_name(split)
     writer = training_writer(task, split, variant=variant, corpus=corpus)
     dialogues = corpus.split(split, variant).dialogues
-    frames = [frame for dialogue in dialogues for frame in _frames(task, writer, dialogue)]
+    frames = [frame for dialogue in dialogues for frame in training_frames(task, writer, dialogue)]
     _check_not_empty(frames, task, corpus, split)
+    if task.idle_examples and len(writer.services) == 1:
+        _log.warning(f"{corpus.path} has one service, so only turns without frames can be idle.")
     return Examples(
         corpus=corpus, writer=writer, frames=frames, for_training=True, redraw=task.redraw
     )
+
+
+def training_frames(task: Task, writer: ExampleWriter, dialogue: Dialogue) -> list[UserFrame]:
+    """Gives the frames that a dialogue adds to training: its own, then any idle ones."""
+    if not (frames := _frames(task, writer, dialogue)):
+        return []  # Unlabelled, which does not mean that it is about nothing.
+    return frames + idle_frames(dialogue, writer.services, share=task.idle_examples, seed=task.seed)
 
 
 def decoding_examples(
@@ -142,6 +157,8 @@ def _writer(
     pairs = list(zip(corpus.services(split).values(), services.values(), strict=True))
     domains, domain_recipe = _domains(task, testing=testing)
     recipe = {"corpus": corpus.kind, **kst_recipe, **domain_recipe}
+    if get_format(prompts).kst_source != "none" and has_questions(services.values()):
+        recipe["example_questions"] = "from the schema"
     if task.accumulate_slots:
         recipe["targets"] = "accumulated"
     return ExampleWriter(

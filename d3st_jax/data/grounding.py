@@ -10,6 +10,7 @@ import msgspec
 
 from d3st_jax.data.domains import leaving_out
 from d3st_jax.data.tasks import Task
+from d3st_jax.data.writer import has_questions
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.dialogue.records import Dialogue, Service
 from d3st_jax.errors import InputError
@@ -118,7 +119,8 @@ def _mined(
             ksts = as_ksts(mine_items(*inputs, extraction=rule, keep_confirmations=confirmations))
         else:
             ksts = mine_ksts(*inputs, extraction=rule, keep_confirmations=confirmations)
-        if not any(any(k.slots.values()) or any(k.intents.values()) for k in ksts.values()):
+        found = any(any(k.slots.values()) or any(k.intents.values()) for k in ksts.values())
+        if not found and not has_questions(inputs[1].values()):
             _logger.warning(
                 f"The {split} split of {corpus.path} gives no KSTs, so {prompts} prompts hold "
                 "none. Label its turns with dialogue acts, or name a KST table."

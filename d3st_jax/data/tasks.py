@@ -32,6 +32,8 @@ class Task:
         decode_prompts: The format for testing. None means the one that `prompts` names for it.
         redraw: Whether each epoch draws new indices, letters and KSTs.
         accumulate_slots: Whether a slot stays in the targets once the labels have dropped it.
+        idle_examples: The share of training turns that give one more example, with the empty
+            state, for a service that the turn is not about.
         kst_extraction: The rule that cuts a KST from its turn: `question` or `reference`.
         keep_confirmations: Whether requests that propose a value count as KSTs.
         kst_table: A table to take training KSTs from, in place of the training split.
@@ -52,6 +54,7 @@ class Task:
     seed: int = 0
     redraw: bool = True
     accumulate_slots: bool = False
+    idle_examples: float = 0.0
     kst_extraction: str = "question"
     keep_confirmations: bool = False
     kst_table: str | None = None
@@ -68,6 +71,10 @@ class Task:
         check_choice("KST extraction rule", self.kst_extraction, EXTRACTION_RULES)
         if type(self.seed) is not int:
             raise InputError(f"seed must be a whole number, but is {self.seed!r}.")
+        if type(self.idle_examples) not in (int, float) or not 0 <= self.idle_examples <= 1:
+            raise InputError(
+                f"idle_examples is a share, from 0 to 1, but is {self.idle_examples!r}. Try 0.5."
+            )
         for switch in _SWITCHES:
             if not isinstance(value := getattr(self, switch), bool):
                 raise InputError(f"{switch} must be True or False, but is {value!r}.")

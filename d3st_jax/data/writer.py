@@ -1,8 +1,9 @@
 """The pure step from one user frame to one example. It reads no file and needs no corpus."""
 
 import dataclasses
+import functools
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -108,7 +109,7 @@ class ExampleWriter:
 
     Attributes:
         services: The schema, by the service names that frames use.
-        ksts: Each service's KSTs, under the same names.
+        ksts: Each service's KSTs, under the same names. An item's example questions replace them.
         original_names: A variant's service names mapped to the original's. Decoding draws use the
             latter, so that variants differ in their wording alone.
     """
@@ -159,6 +160,13 @@ class ExampleWriter:
             self._decoding_prompts[key] = prompt
         return self._example(_frame_id(frame), frame, prompt)
 
+    @functools.cached_property
+    def _ksts(self) -> dict[str, Ksts]:
+        return {
+            name: _with_questions(self.ksts.get(name, _NO_KSTS), service)
+            for name, service in self.services.items()
+        }
+
     def _service(self, frame: UserFrame) -> Service:
         check_choice("service", frame.service, self.services)
         return self.services[frame.service]
@@ -169,7 +177,7 @@ class ExampleWriter:
         key = (frame.service, revealed)
         if key not in self._narrowed:
             self._narrowed[key] = self.domains.narrow(self._service(frame), revealed)
-        ksts = self.ksts.get(frame.service, _NO_KSTS)
+        ksts = self._ksts[frame.service]
         return get_format(self.prompts).prompt(self._narrowed[key], ksts, random.Random(seed), part)
 
     def _example(self, example_id: str, frame: UserFrame, prompt: Prompt) -> Example:
@@ -186,6 +194,17 @@ class ExampleWriter:
             variant=self.variant,
             recipe=self.recipe,
         )
+
+
+def has_questions(services: Iterable[Service]) -> bool:
+    """Says whether any slot or intent has example questions."""
+    return any(item.example_questions for s in services for item in (*s.slots, *s.intents))
+
+
+def _with_questions(ksts: Ksts, service: Service) -> Ksts:
+    slots = {s.name: s.example_questions for s in service.slots if s.example_questions}
+    intents = {i.name: i.example_questions for i in service.intents if i.example_questions}
+    return Ksts({**ksts.slots, **slots}, {**ksts.intents, **intents})
 
 
 def _frame_id(frame: UserFrame) -> str:

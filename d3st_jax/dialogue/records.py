@@ -15,11 +15,12 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     """Immutable and free of cycles, so the garbage collector can skip a corpus's millions."""
 
 
-class Slot(Record, frozen=True, omit_defaults=True):
+class Slot(Record, frozen=True):
     """Something that a user can specify or ask for.
 
     `possible_values` are options only if the slot is categorical; otherwise they are examples.
-    `domain` is set where one service spans several, as in MultiWOZ.
+    `domain` is set where one service spans several, as in MultiWOZ. `example_questions` are the
+    schema's own KSTs.
     """
 
     name: str
@@ -27,13 +28,15 @@ class Slot(Record, frozen=True, omit_defaults=True):
     is_categorical: bool = False
     possible_values: tuple[str, ...] = ()
     domain: str = ""
+    example_questions: tuple[str, ...] = ()
 
 
 class Intent(Record, frozen=True):
-    """Something that a user can want done."""
+    """Something that a user can want done. `example_questions` are the schema's own KSTs."""
 
     name: str
     description: str
+    example_questions: tuple[str, ...] = ()
 
 
 class Service(Record, frozen=True):

@@ -37,6 +37,8 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
         prompts: The format that it was trained on, or None for another project's task.
         decode_prompts: The format that it is to be decoded with.
         task: The task or mixture that it was trained on.
+        idle_examples: The task's setting. Above 0, an empty output means that the turn is not
+            about the service.
         validations: Its run's validations up to its step.
     """
 
@@ -47,6 +49,7 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     decode_prompts: str | None = None
     accumulate_slots: bool = False
     domain_prefix: bool = True
+    idle_examples: float = 0.0
     lengths: Lengths = Lengths()
     step: int = 0
     validations: tuple[Validation, ...] = ()
@@ -62,6 +65,7 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
             decode_prompts=task.decoding_format,
             accumulate_slots=task.accumulate_slots,
             domain_prefix=task.domain_prefix,
+            idle_examples=task.idle_examples,
             lengths=lengths,
         )
 
