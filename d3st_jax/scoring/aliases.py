@@ -4,7 +4,7 @@ They are facts of that metric, set by Nekvinda and Dušek, "Shades of BLEU, Flav
 Case of MultiWOZ" (2021). Some look wrong, such as `brazilian`, but changing one changes the score.
 """
 
-OFFICIAL = {
+OFFICIAL: dict[str, dict[str, tuple[str, ...]]] = {
     "food": {
         "asian": ("asian or oriental",),
         "australian": ("australasian",),

@@ -86,7 +86,7 @@ class TurnRule:
         """
         gaps: dict[FrameKey, Frame] = {}
         for dialogue in split.dialogues if self.blocked else ():
-            skipped = {}
+            skipped: dict[FrameKey, Frame] = {}
             for key, _, gold in gold_frames(dialogue):
                 if key in predictions.frames:
                     gaps |= skipped
