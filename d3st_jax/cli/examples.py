@@ -55,6 +55,8 @@ def run(args: argparse.Namespace) -> None:
         _import(module)
     split = split_name(args.split)
     check_at_least("--epoch", args.epoch, 0)
+    if args.epoch and split != "train":
+        raise InputError("Only the train split is drawn anew each epoch. Drop --epoch.")
     corpus = open_corpus(args.data)
     task = _task(args, corpus.kind, training=split == "train")
     make = training_examples if split == "train" else decoding_examples

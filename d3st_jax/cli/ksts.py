@@ -75,7 +75,7 @@ def _copy(args: argparse.Namespace, corpus: Corpus, split: str) -> tuple[KstTabl
 def _coverage(
     ksts: Mapping[str, Ksts], corpus: Corpus, split: str, count: int, origins: Sequence[str]
 ) -> str:
-    groups = collections.defaultdict(list)
+    groups: dict[str, list[Sequence[str]]] = collections.defaultdict(list)
     without = []
     for service, of_service in ksts.items():
         place = f"in {split}" if service in corpus.services(split) else "elsewhere"

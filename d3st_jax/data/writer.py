@@ -198,7 +198,11 @@ class ExampleWriter:
 
 def has_questions(services: Iterable[Service]) -> bool:
     """Says whether any slot or intent has example questions."""
-    return any(item.example_questions for s in services for item in (*s.slots, *s.intents))
+    return any(
+        any(slot.example_questions for slot in service.slots)
+        or any(intent.example_questions for intent in service.intents)
+        for service in services
+    )
 
 
 def _with_questions(ksts: Ksts, service: Service) -> Ksts:

@@ -12,7 +12,7 @@ from d3st_jax.prompts.text import format_phrase
 _T = TypeVar("_T")
 
 
-def shuffled(items: Sequence[_T], rng: random.Random) -> list[_T]:
+def _shuffled(items: Sequence[_T], rng: random.Random) -> list[_T]:
     """Gives the items in a random order."""
     # Several times as fast as rng.shuffle, and random() alone keeps its sequence across Pythons.
     draw = rng.random
@@ -37,11 +37,11 @@ class D3stFormat(PromptFormat):
         return (item.description,)
 
     def prompt(self, service: Service, ksts: Ksts, rng: random.Random, part: int = 0) -> Prompt:
-        slots = shuffled(service.slots, rng)
-        intents = shuffled(service.intents, rng)
+        slots = _shuffled(service.slots, rng)
+        intents = _shuffled(service.intents, rng)
         # Drawn before any KST, so that formats under one seed differ in their wording alone.
         options = {
-            slot.name: tuple(shuffled(slot.possible_values, rng))
+            slot.name: tuple(_shuffled(slot.possible_values, rng))
             for slot in slots
             if slot.is_categorical and not all(map(str.isdigit, slot.possible_values))
         }

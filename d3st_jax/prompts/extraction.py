@@ -34,7 +34,7 @@ _VAGUE = _COURTESY | _words(
     " recommendations search see should show some something suggest suggestions tell the them there"
     " these they this those to up us want we what will with would your"
 )
-_EMPTY = _VAGUE | _words("as at because during from has have into was which while")
+_EMPTY = _VAGUE | _words("as at because during from has have into just only was which while")
 _RUNS_ON = re.compile(r"[.:,']?\w")
 
 

@@ -5,6 +5,8 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal, TypeVar
 
+import msgspec
+
 from d3st_jax.dialogue.records import Record, Service, State
 from d3st_jax.errors import InputError, check_choice
 
@@ -27,7 +29,7 @@ class Legend(Record, frozen=True):
 
     slots: tuple[str, ...]
     intents: tuple[str, ...] = ()
-    options: dict[str, tuple[str, ...]] = {}
+    options: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)
 
 
 class Prompt(Record, frozen=True):

@@ -4,11 +4,13 @@ Each draws KSTs with `draw`, combines them with the schema's words, and leaves j
 to `D3stFormat`.
 """
 
+import itertools
 import random
 from collections.abc import Sequence
+from typing import ClassVar, Literal
 
 from d3st_jax.dialogue.records import Intent, Slot
-from d3st_jax.prompts.d3st import D3stFormat, shuffled
+from d3st_jax.prompts.d3st import D3stFormat
 from d3st_jax.prompts.format import register_format
 from d3st_jax.prompts.text import name_as_words
 
@@ -18,6 +20,12 @@ KSTS_PER_ITEM = 5
 def draw(ksts: Sequence[str], rng: random.Random) -> list[str]:
     """Gives one of the KSTs, uniformly, or none if there are none."""
     return [ksts[int(rng.random() * len(ksts))]] if ksts else []
+
+
+def _in_any_order(phrases: Sequence[str], rng: random.Random) -> Sequence[str]:
+    # For at most three phrases, one draw among all orders is much cheaper than a shuffle.
+    orders = list(itertools.permutations(phrases))
+    return orders[int(rng.random() * len(orders))]
 
 
 @register_format
@@ -51,14 +59,14 @@ class RandomTurn(D3stFormat):
     """The description and a KST, in either order."""
 
     name = "random_turn"
-    kst_source = "corpus"
+    kst_source: ClassVar[Literal["none", "corpus", "table"]] = "corpus"
     decoded_as = "turn"
     ending_without_kst = ";"
 
     def describe(
         self, item: Slot | Intent, ksts: Sequence[str], rng: random.Random, part: int
     ) -> Sequence[str]:
-        return shuffled([item.description, *draw(ksts, rng)], rng)
+        return _in_any_order([item.description, *draw(ksts, rng)], rng)
 
 
 @register_format
@@ -71,7 +79,7 @@ class RandomTurnSlot(RandomTurn):
     def describe(
         self, item: Slot | Intent, ksts: Sequence[str], rng: random.Random, part: int
     ) -> Sequence[str]:
-        return shuffled([item.description, name_as_words(item.name), *draw(ksts, rng)], rng)
+        return _in_any_order([item.description, name_as_words(item.name), *draw(ksts, rng)], rng)
 
 
 @register_format

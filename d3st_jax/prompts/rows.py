@@ -1,5 +1,7 @@
 """The row of an examples or predictions file."""
 
+import msgspec
+
 from d3st_jax.dialogue.records import Record
 from d3st_jax.prompts.format import Legend
 
@@ -30,5 +32,5 @@ class Row(Record, frozen=True, kw_only=True, omit_defaults=True):
     format: str
     variant: str | None
     legend: Legend
-    recipe: dict[str, str] = {}
+    recipe: dict[str, str] = msgspec.field(default_factory=dict)
     prediction: str | None = None

@@ -186,7 +186,7 @@ def keep_attested(
     ksts: Mapping[str, Ksts], dialogues: Iterable[Dialogue], services: Mapping[str, Service]
 ) -> dict[str, Ksts]:
     """Keeps, for these services, only phrases that occur in one of the item's own KST turns."""
-    said = collections.defaultdict(list)
+    said: dict[tuple[str, str, str], list[str]] = collections.defaultdict(list)
     for turn in kst_turns(dialogues, services):
         said[turn.service, turn.kind, turn.name].append(format_phrase(turn.utterance))
 
