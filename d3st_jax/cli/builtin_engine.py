@@ -26,6 +26,7 @@ from d3st_jax.models.t5 import Params, param_shapes
 from d3st_jax.prompts.rows import Row
 from d3st_jax.scoring.results import ORIGINAL, Scores
 from d3st_jax.scoring.score import score_rows
+from d3st_jax.tracking.evaluation import WithheldService, check_candidates
 from d3st_jax.training import loop, run_folder
 from d3st_jax.training.mesh import Hardware, row_sharding
 from d3st_jax.training.optimizer import Adafactor
@@ -203,6 +204,7 @@ class Inference:
         self._hardware, self._search = experiment.build(Hardware), experiment.build(Search)
         self.split = experiment.get("SPLIT", str)
         self.corpus = task.open_corpus()
+        self._candidates = _candidates(experiment, self.corpus)
         variants = experiment.get("SCHEMA_VARIANTS", list[str] | str | None)
         if not variants:
             variants = [ORIGINAL, *(self.corpus.variants(self.split) if every_variant else ())]
@@ -235,7 +237,31 @@ class Inference:
         )
         for variant, examples in self.examples.items():
             _log.info("Decoding %d frames under the %s schema.", len(examples), variant)
-            yield from predict(decoder, tokenizer, examples)
+            if self._candidates is None:
+                yield from predict(decoder, tokenizer, examples)
+                continue
+            withheld = WithheldService(
+                decoder,
+                tokenizer,
+                examples,
+                self.split,
+                candidates=self._candidates,
+                trained_idle=(self.model.card or ModelCard()).idle_examples > 0,
+            )
+            yield from withheld.rows()
+            _log.info("Without the gold service, %s.", withheld.counts)
+
+
+def _candidates(experiment: Experiment, corpus: Corpus) -> str | None:
+    """Says among which services a turn's are to be found, or None if the gold ones are given."""
+    # T5X's engine has neither macro, and always gives the gold service.
+    candidates = experiment.macros.get("CANDIDATE_SERVICES", "dialogue")
+    if "WITHHOLD_SERVICE" in experiment.macros and experiment.get("WITHHOLD_SERVICE", bool):
+        check_candidates(candidates, corpus.kind)
+        return str(candidates)
+    if candidates != "dialogue":
+        raise InputError("CANDIDATE_SERVICES has no effect alone. Set WITHHOLD_SERVICE to True.")
+    return None
 
 
 def _write_rows(path: Path, rows: Any) -> None:

@@ -18,6 +18,7 @@ _COMMANDS = {
     "score": "score predictions as the official evaluators do",
     "ksts": "mine a table of knowledge-seeking turns from a training split",
     "data": "download the public corpora, or check a folder",
+    "track": "track your own services, in a file of dialogues or a chat",
     "export": "write a model for Hugging Face transformers or T5X",
 }
 
