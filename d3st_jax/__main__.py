@@ -2,6 +2,6 @@
 
 import sys
 
-from d3st_jax.cli.main import main
+from d3st_jax.cli.main import console
 
-sys.exit(main())
+sys.exit(console())

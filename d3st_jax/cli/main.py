@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -66,3 +67,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("d3st: interrupted", file=sys.stderr)
         return 130
+
+
+def use_huge_pages() -> None:
+    """Restarts the process so that glibc asks for huge pages, which it decides only at its start.
+
+    On a CPU, XLA allocates a training step's gigabytes of working memory anew for each step, and
+    faulting them in 4 kB at a time takes a fifth of the step.
+    """
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    if sys.platform == "linux" and "glibc.malloc.hugetlb" not in tunables:
+        os.environ["GLIBC_TUNABLES"] = f"{tunables}:glibc.malloc.hugetlb=1".lstrip(":")
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def console() -> int:
+    """Runs the command line of a process that does nothing else."""
+    if sys.argv[1:2] in (["train"], ["demo"]):
+        use_huge_pages()
+    return main()

@@ -222,7 +222,7 @@ _Outline = tuple[str, tuple[int, ...], int]
 
 
 def _outline(request: Request) -> _Outline:
-    """Gives all that constraints depend on: the format, each slot's count of options, the intents'."""
+    """Gives all that constraints depend on: the format, and how many options and intents."""
     legend = request.legend
     assert legend is not None, "Constraints need each request's legend."
     options = tuple(len(legend.options.get(slot, ())) for slot in legend.slots)

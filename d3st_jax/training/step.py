@@ -21,6 +21,8 @@ from d3st_jax.models.t5 import Params, param_shapes
 from d3st_jax.training.mesh import Hardware, microbatch_sharding, place_microbatches
 from d3st_jax.training.optimizer import Adafactor
 
+_Shaped = jax.Array | jax.ShapeDtypeStruct
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Objective:
@@ -56,8 +58,6 @@ class Trainer:
 
     Attributes:
         abstract_state: The state's shapes, types and shardings.
-        step: Takes a state, which it consumes, and the inputs and targets from `place`. Gives the
-            next state and the step's figures, without waiting for the devices.
     """
 
     def __init__(
@@ -81,7 +81,8 @@ class Trainer:
             shapes,
             self.shardings,
         )
-        self.step = jax.jit(
+        self._programs: dict[tuple[tuple[int, ...], ...], jax.stages.Compiled] = {}
+        self._jitted = jax.jit(
             self._step,
             in_shardings=(self.shardings, microbatch_sharding(mesh), microbatch_sharding(mesh)),
             out_shardings=(self.shardings, NamedSharding(mesh, PartitionSpec())),
@@ -107,6 +108,23 @@ class Trainer:
             place_microbatches(self.mesh, inputs.reshape(count, rows, -1)),
             place_microbatches(self.mesh, targets.reshape(count, rows, -1)),
         )
+
+    def lower(self, inputs: _Shaped, targets: _Shaped) -> jax.stages.Lowered:
+        """Lowers the step for these shapes, which allocates nothing."""
+        return self._jitted.lower(self.abstract_state, inputs, targets)
+
+    def compiled(self, inputs: _Shaped, targets: _Shaped) -> jax.stages.Compiled:
+        """Gives the step's program for these shapes, compiling it the first time."""
+        shapes = (inputs.shape, targets.shape)
+        if shapes not in self._programs:
+            self._programs[shapes] = self.lower(inputs, targets).compile()
+        return self._programs[shapes]
+
+    def step(
+        self, state: TrainState, inputs: jax.Array, targets: jax.Array
+    ) -> tuple[TrainState, dict[str, jax.Array]]:
+        """Consumes a state, and gives the next and the step's figures without waiting for them."""
+        return self.compiled(inputs, targets)(state, inputs, targets)
 
     def _loss(
         self,
