@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from d3st_jax.data.vocabulary import UNKNOWN, Vocabulary
 from d3st_jax.dialogue.records import USER, Turn
-from d3st_jax.prompts.text import as_tokenised
+from d3st_jax.prompts.text import as_tokenised, escape
 
 _WORD = re.compile(r"\S+")
 _LEAST_KNOWN_LETTERS = 2
+_LONGEST_MARKER = 16
 
 
 class Copy(NamedTuple):
@@ -80,7 +81,9 @@ class CopyFinder:
     def _see_utterance(self, utterance: str) -> _Seen:
         text, spans, scripts = [], [], []
         for start, end in _characters(utterance):
-            for character in self._fold(utterance[start:end]):
+            ahead = utterance[start : start + _LONGEST_MARKER]
+            is_escaped = ahead[0] in "[<" and escape(ahead).startswith(f"{ahead[0]} ")
+            for character in self._fold(utterance[start:end]) + " " * is_escaped:
                 text.append(character)
                 spans.append((start, end))
                 scripts.append(_script(utterance[start]))
