@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -152,6 +153,9 @@ def _track(
 
 
 def _chat(tracker: "Tracker") -> None:
+    for stream in (sys.stdin, sys.stdout):  # One stray character should not end a conversation.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     print(f"Tracking {', '.join(tracker.services)}. {_CHAT_HELP}", file=sys.stderr)
     conversation = tracker.conversation()
     for line in _typed_lines():

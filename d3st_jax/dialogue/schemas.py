@@ -119,7 +119,8 @@ def _check_service(service: Service, place: str) -> None:
     for slot in service.slots:
         if slot.is_categorical:
             _check_options(slot.possible_values, f"{place}: slot {slot.name!r}")
-    for item in (*service.slots, *service.intents):
+    items: tuple[Slot | Intent, ...] = (*service.slots, *service.intents)
+    for item in items:
         if not all(map(str.strip, item.example_questions)):
             raise InputError(f"{place}: {item.name!r} has an empty example question. Remove it.")
 

@@ -76,7 +76,8 @@ class CopyFinder:
         if character == UNKNOWN:  # Normalising would make it two question marks.
             return character
         tokens = self._vocabulary.encode(as_tokenised(character.lower()).lower())
-        return self._vocabulary.decode(tokens).strip()
+        # Phones curl apostrophes, and a model writes the straight ones that it was trained on.
+        return self._vocabulary.decode(tokens).strip().replace("\u2019", "'")
 
     def _see_utterance(self, utterance: str) -> _Seen:
         text, spans, scripts = [], [], []

@@ -9,7 +9,7 @@ import msgspec
 from d3st_jax.data.vocabulary import UNKNOWN, Vocabulary
 from d3st_jax.data.writer import Example
 from d3st_jax.decoding.decoder import Output
-from d3st_jax.dialogue.records import DONTCARE, NO_INTENT, Service, State, Turn
+from d3st_jax.dialogue.records import DONTCARE, NO_INTENT, Service, Slot, State, Turn
 from d3st_jax.prompts import get_format
 from d3st_jax.tracking.copying import CopyFinder
 from d3st_jax.tracking.states import Evidence, Reading, ServiceState
@@ -41,14 +41,14 @@ class Reader:
             (decoded,) = firsts[slot.name]
             is_text = not slot.is_categorical and decoded != DONTCARE
             copy = self.finder.find(decoded, turns) if is_text else None
-            if value := copy.text if copy else _readable(decoded):
+            if value := copy.text if copy else _usable(decoded, slot):
                 values[slot.name] = value
-                evidence[slot.name] = Evidence(
-                    confidence=odds.of_slot(slot.name) / (copy.rivals if copy else 1),
-                    decoded=decoded,
-                    turn=copy.turn if copy else None,
-                    span=copy.span if copy else None,
-                )
+            evidence[slot.name] = Evidence(
+                confidence=odds.of_slot(slot.name) / (copy.rivals if copy else 1),
+                decoded=decoded,
+                turn=copy.turn if copy else None,
+                span=copy.span if copy else None,
+            )
         found = ServiceState(
             active_intent=state.active_intent,
             slot_values=values,
@@ -59,7 +59,10 @@ class Reader:
         return Reading(text=text, state=found)
 
 
-def _readable(value: str) -> str:
+def _usable(value: str, slot: Slot) -> str:
+    """Gives what an application can use of a value that was not copied, which may be nothing."""
+    if slot.is_categorical:  # Whole numbers are written as text, so nothing held them to the list.
+        return value if value in (*slot.possible_values, DONTCARE) else ""
     return " ".join(value.replace(UNKNOWN, "").split()) if UNKNOWN in value else value
 
 

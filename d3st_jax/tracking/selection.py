@@ -36,8 +36,8 @@ class Selector:
         exchange = _newest_exchange(history.turns)
         points = self._word_points(exchange[-1], readings)
         for name, reading in readings.items():
-            before = history.readings.get(name)
-            points[name] += self._change_points(before and before.state, reading.state, exchange)
+            before = history.readings[name].state if name in history.readings else None
+            points[name] += self._change_points(before, reading.state, exchange)
             if name in history.states and history.states[name].addressed:
                 points[name] += _FOR_STAYING
         best = max(readings, key=points.__getitem__)
@@ -71,7 +71,8 @@ def _topics(service: Service) -> frozenset[str]:
     """Gives the words that a service is described with."""
     texts = [name_as_words(service.name), service.description]
     texts += [name_as_words(intent.name) for intent in service.intents]
-    texts += [item.description for item in (*service.slots, *service.intents)]
+    texts += [intent.description for intent in service.intents]
+    texts += [slot.description for slot in service.slots]
     words = topic_words(" ".join(texts).lower())
     return frozenset(word for word in words if len(word) > 2 and not word.isdigit())
 

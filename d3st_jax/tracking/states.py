@@ -32,7 +32,8 @@ class ServiceState(Record, frozen=True, kw_only=True):
         requested_slots: What the newest user turn asks for.
         addressed: Whether the newest user turn is about this service.
         intent_confidence: None while there is no intent.
-        evidence: An entry for each of `slot_values`.
+        evidence: An entry for each of `slot_values`, and for any value that was left out of them
+            as unusable, such as a number that is not among the slot's options.
     """
 
     active_intent: str = NO_INTENT

@@ -30,6 +30,7 @@ def any_vocabulary(request, vocabulary):
         ("To ＰＡＲＩＳ", "paris", "ＰＡＲＩＳ"),
         ("İİİ at 6:30 PM", "6:30 pm", "6:30 PM"),
         ("Ginza | Sushi (a+b)", "ginza | sushi", "Ginza | Sushi"),
+        ("At Joe’s Cafe", "joe's cafe", "Joe’s Cafe"),
         ("At 12", "2", None),
         ("To Győri", "ri", None),
         ("To Győri", "gary", None),

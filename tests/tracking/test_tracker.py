@@ -127,6 +127,13 @@ def test_thirty_options_come_back_in_the_schemas_case(vocabulary):
         assert gates.evidence["gate"].span is None
 
 
+def test_a_number_outside_the_options_is_only_evidence(vocabulary):
+    scripted = Scripted(vocabulary, service("Spas", "Book", guests=["1", "2"]))
+    assert scripted.user("Two", Spas=state(guests="2"))["Spas"].slot_values == {"guests": "2"}
+    spas = scripted.user("Make it 7", Spas=state(guests="7"))["Spas"]
+    assert (spas.slot_values, spas.evidence["guests"].decoded) == ({}, "7")
+
+
 def test_a_long_conversation_keeps_its_schema_and_newest_turn(vocabulary):
     scripted = Scripted(vocabulary, BUSES, inputs=128)
     for number in range(60):

@@ -124,7 +124,11 @@ def test_raw_utterances_and_an_unseen_schema_give_a_valid_row_a_user_turn(track,
             slots = {slot["name"] for slot in service["slots"]}
             assert {*state["slot_values"], *state["requested_slots"]} <= slots
             assert state["active_intent"] in ("NONE", service["intents"][0]["name"])
-            assert state["evidence"].keys() == state["slot_values"].keys()
+            assert state["evidence"].keys() >= state["slot_values"].keys()
+            for slot in service["slots"]:
+                if "possible_values" in slot:
+                    value = state["slot_values"].get(slot["name"])
+                    assert value in (None, "dontcare", *slot["possible_values"])
     listed = tmp_path / "list.json"
     lines = (EXAMPLES / "dialogues.jsonl").read_text().splitlines()
     listed.write_text("[\n" + ",\n".join(lines) + "]", encoding="utf-8-sig", newline="\r\n")
