@@ -1,6 +1,7 @@
 """When an experiment's examples come through SeqIO. Only then is TensorFlow imported."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,11 @@ _PROBE = "I'd like a table for 2 at 6:30 pm, in the Old Town."
 _log = logging.getLogger(__name__)
 
 
-def _import_seqio() -> ModuleType:
+def import_seqio() -> ModuleType:
+    """Gives SeqIO, with our tasks registered."""
+    # TensorFlow reports a missing GPU as an error. JAX sets this variable to 1 if the user has not.
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     try:
         import d3st_jax.tasks  # noqa: F401
     except ImportError as error:
@@ -38,16 +43,16 @@ def _import_seqio() -> ModuleType:
 def set_folders(cache_dirs: Sequence[str], tfds_data_dir: str | None) -> None:
     """Tells SeqIO where caches and TFDS's datasets are, if the flags name any."""
     if cache_dirs:
-        _import_seqio().add_global_cache_dirs([str(Path(d).expanduser()) for d in cache_dirs])
+        import_seqio().add_global_cache_dirs([str(Path(d).expanduser()) for d in cache_dirs])
     if tfds_data_dir:
-        _import_seqio().set_tfds_data_dir_override(str(Path(tfds_data_dir).expanduser()))
+        import_seqio().set_tfds_data_dir_override(str(Path(tfds_data_dir).expanduser()))
 
 
 def is_foreign(experiment: Experiment) -> bool:
     """Says whether the task or mixture is one that a user's module registered with SeqIO."""
     if experiment.task_name in task_names() or "seqio" not in sys.modules:
         return False
-    seqio = _import_seqio()
+    seqio = import_seqio()
     known = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
     check_choice("task", experiment.task_name, known)
     return True
@@ -68,7 +73,7 @@ def own_tasks(experiment: Experiment) -> tuple[Task, ...]:
     """Gives the experiment's tasks that are in our table, which a user's mixture may lack."""
     if not is_foreign(experiment):
         return experiment.tasks()
-    seqio = _import_seqio()
+    seqio = import_seqio()
     parts = seqio.get_subtasks(seqio.get_mixture_or_task(experiment.task_name))
     names = [part.name for part in parts if part.name in task_names()]
     for field in experiment.task_settings():
@@ -88,7 +93,7 @@ def open_provider(
     Args:
         corpora: Those of `own_tasks`, so that nothing is read twice.
     """
-    seqio = _import_seqio()
+    seqio = import_seqio()
     from d3st_jax import tasks
 
     tasks.configure(
@@ -113,7 +118,7 @@ def open_provider(
 
 def check_training_data(experiment: Experiment, provider: Any) -> None:
     """Refuses a task without a train split, and a cache that is absent or of other dialogues."""
-    seqio = _import_seqio()
+    seqio = import_seqio()
     from d3st_jax import tasks
 
     if "train" not in provider.splits:
