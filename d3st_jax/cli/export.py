@@ -1,0 +1,29 @@
+"""`d3st export`."""
+
+import argparse
+from pathlib import Path
+
+from d3st_jax.files import check_free
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a run, a checkpoint, a Hugging Face folder or a hub name")
+    add("--to", required=True, choices=("huggingface", "t5x"), help="the format to write")
+    add("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
+    add(
+        "--vocabulary",
+        metavar="PATH",
+        help="a spiece.model, or a model that has one, for a checkpoint that has none",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    """Writes the model, and prints the path that the other library is to be given."""
+    out = args.out.expanduser()
+    check_free(out)
+    from d3st_jax.models import export
+    from d3st_jax.models.store import open_model
+
+    write = export.to_huggingface if args.to == "huggingface" else export.to_t5x
+    print(write(open_model(args.model, args.vocabulary), out))
