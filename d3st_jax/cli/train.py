@@ -11,7 +11,7 @@ add_arguments = launch.add_arguments
 def run(args: argparse.Namespace) -> int:
     """Trains, and prints the best checkpoint's folder."""
     experiment = launch.read_experiment(args)
-    ending, card = launch.start_builtin(args).train(experiment)
+    ending, card = launch.start(args).train(experiment)
     best = experiment.path("MODEL_DIR") / f"checkpoint_{card.best_step}"
     if ending == "terminated":
         print(f"Terminated, and saved at step {card.step}. Run the same command to resume.")
