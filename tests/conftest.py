@@ -13,8 +13,11 @@ from d3st_jax.data.examples import training_examples
 from d3st_jax.data.tasks import Task
 from d3st_jax.errors import InputError
 
-# Set before JAX starts, so that every test can use several devices.
+# Set before JAX starts, so that every test can use several devices, and so that processes
+# share what they compile.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 def _folder_from(variable, what):

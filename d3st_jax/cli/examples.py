@@ -1,13 +1,13 @@
 """`d3st examples`: writes a split's prompts and targets as JSON Lines."""
 
 import argparse
-import importlib
 import sys
 from pathlib import Path
 
 import tqdm
 
 from d3st_jax import files
+from d3st_jax.cli.modules import import_user_module
 from d3st_jax.data.examples import decoding_examples, training_examples
 from d3st_jax.data.tasks import Task
 from d3st_jax.dialogue.corpora import open_corpus
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     for module in args.import_module:
-        _import(module)
+        import_user_module(module)
     split = split_name(args.split)
     check_at_least("--epoch", args.epoch, 0)
     if args.epoch and split != "train":
@@ -93,16 +93,3 @@ def _task(args: argparse.Namespace, kind: str, *, training: bool) -> Task:
         domain_prefix=not args.no_domain_prefix,
         **stage,
     )
-
-
-def _import(module: str) -> None:
-    # An installed command, unlike `python`, does not look in the current folder by itself.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    remedy = "Give a module's name, such as my_format for my_format.py in the current folder."
-    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py"):
-        raise InputError(f"Cannot import {module!r}. {remedy}")
-    try:
-        importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise InputError(f"Cannot import {module}: {error}. {remedy}") from None

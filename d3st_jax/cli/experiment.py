@@ -1,8 +1,6 @@
 """An experiment: gin's macros, checked against what the chosen engine honours."""
 
 import dataclasses
-import importlib
-import sys
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ import msgspec
 
 from d3st_jax.cli import gin_files
 from d3st_jax.cli.gin_files import Import, Reference, Setting, Statement
+from d3st_jax.cli.modules import import_user_module
 from d3st_jax.data.tasks import Task, get_tasks
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.errors import InputError, suggest
@@ -61,16 +60,20 @@ class Experiment:
         known = _defaults("defaults") | _defaults(f"engines/{engine}")
         macros = known | {s.name: s for s in given if isinstance(s, Setting) and s.is_macro}
         _check_honoured(given, known, engine)
+        statements = tuple(s for s in given if isinstance(s, Import) or not s.is_macro)
+        # A macro of the user's own has done its work once filled in, unless a binding uses it.
+        bound = _references([s.value for s in statements if isinstance(s, Setting)])
+        kept = {name: s for name, s in macros.items() if name in known or f"%{name}" in bound}
         experiment = cls(
-            macros={name: _resolve(s.value, macros, (s,)) for name, s in macros.items()},
-            statements=tuple(s for s in given if isinstance(s, Import) or not s.is_macro),
+            macros={name: _resolve(s.value, macros, (s,)) for name, s in kept.items()},
+            statements=statements,
         )
         if engine == "builtin":
             for statement in given:
                 if isinstance(statement, Import) and not statement.module.startswith("__gin__"):
-                    _import(statement.module, statement.place)
+                    import_user_module(statement.module, statement.place)
         if module := experiment.get("MIXTURE_OR_TASK_MODULE", str | None):
-            _import(module, "MIXTURE_OR_TASK_MODULE")
+            import_user_module(module, "MIXTURE_OR_TASK_MODULE")
         return experiment
 
     def get(self, name: str, kind: Any) -> Any:
@@ -133,17 +136,6 @@ class Experiment:
         lines += [f"{name} = {value!r}" for name, value in self.macros.items()]
         lines += [f"{s.name} = {s.value!r}" for s in self.statements if isinstance(s, Setting)]
         return "\n".join(lines) + "\n"
-
-
-def _import(module: str, place: str) -> None:
-    if "" not in sys.path:  # As under `python -m`, so that a user's module can lie beside them.
-        sys.path.append("")
-    try:
-        importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"{place}: cannot import {module} ({error}). Install it, or add it to PYTHONPATH."
-        ) from None
 
 
 def _references(value: Any) -> Iterable[str]:

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from d3st_jax import files
-from d3st_jax.cli.examples import _import
+from d3st_jax.cli.modules import import_user_module
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import split_name
 from d3st_jax.errors import InputError
@@ -63,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     for module in args.import_module:
-        _import(module)
+        import_user_module(module)
     corpus, split = open_corpus(args.data), split_name(args.split)
     _check_outputs(args, corpus.kind)
     rules = {"fuzzy": args.fuzzy, "across_turn": args.across_turn, "partial": args.partial}

@@ -109,9 +109,12 @@ class Trainer:
             place_microbatches(self.mesh, targets.reshape(count, rows, -1)),
         )
 
-    def lower(self, inputs: _Shaped, targets: _Shaped) -> jax.stages.Lowered:
-        """Lowers the step for these shapes, which allocates nothing."""
-        return self._jitted.lower(self.abstract_state, inputs, targets)
+    def lower(
+        self, inputs: _Shaped, targets: _Shaped, platform: str | None = None
+    ) -> jax.stages.Lowered:
+        """Lowers the step for these shapes, which allocates nothing and needs no devices."""
+        traced = self._jitted.trace(self.abstract_state, inputs, targets)
+        return traced.lower(lowering_platforms=(platform,) if platform else None)
 
     def compiled(self, inputs: _Shaped, targets: _Shaped) -> jax.stages.Compiled:
         """Gives the step's program for these shapes, compiling it the first time."""

@@ -1,0 +1,104 @@
+"""`d3st demo`: fine-tunes a small model on the bundled sample, and shows it at work."""
+
+import argparse
+import logging
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import d3st_jax
+from d3st_jax.cli.experiment import Experiment
+from d3st_jax.dialogue.corpora import open_corpus
+from d3st_jax.dialogue.records import USER
+from d3st_jax.errors import InputError
+from d3st_jax.files import new_folder
+
+_SAMPLE = Path(d3st_jax.__file__).parent / "sample"
+_FIGURES = {
+    "joint_goal_accuracy": "Joint goal accuracy",
+    "joint_goal_accuracy_seen": "  on services seen in training",
+    "joint_goal_accuracy_unseen": "  on a service never seen",
+    "active_intent_accuracy": "Intent accuracy",
+    "requested_slots_f1": "Requested slots F1",
+}
+
+_log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the command's flags."""
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo"
+    )
+    parser.add_argument(
+        "--gin_bindings",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="overrides a macro of gin/sgd/demo.gin; also written --gin.NAME=VALUE",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    """Leaves the tracker in `DIR/model`. Run again, it carries on from what is there."""
+    run_folder, model = args.out / "run", args.out / "model"
+    folders = [f"DATA_DIR={str(_SAMPLE)!r}", f"MODEL_DIR={str(run_folder)!r}"]
+    experiment = Experiment.read(["d3st_jax/gin/sgd/demo.gin"], [*folders, *args.gin_bindings])
+    if model.exists() and not run_folder.exists():
+        raise InputError(f"{model} already exists. Choose another --out, or remove it.")
+
+    from d3st_jax.cli import builtin_engine
+    from d3st_jax.models.runtime import tune_process
+
+    tune_process()
+    _log.info("Fine-tuning on the bundled sample, whose dialogues are model-labelled.")
+    ending, card = builtin_engine.train(experiment)
+    if ending == "terminated":
+        print(f"Terminated, and saved at step {card.step}. Run the same command to resume.")
+        return 143
+    if not model.exists():
+        with new_folder(model) as staging:
+            best = run_folder / f"checkpoint_{card.best_step}"
+            ignore = shutil.ignore_patterns("optimizer")  # Needed only to resume.
+            shutil.copytree(best, staging, ignore=ignore, dirs_exist_ok=True)
+
+    _log.info("Decoding the held-out dialogues with the model before and after.")
+    before, after = (
+        builtin_engine.evaluate(
+            experiment.replace(CHECKPOINT_PATH=name, EVALUATOR_NUM_EXAMPLES=None)
+        ).summary()
+        for name in (experiment.get("INITIAL_CHECKPOINT_PATH", str), str(model))
+    )
+    print("\n".join([*_table(before, after), "", *_tracked_dialogue(model), ""]))
+    print(f"The model is in {model}. Talk to it with:")
+    print(f"  d3st track {model} --schema {_SAMPLE / 'test' / 'schema.json'}")
+    return 0
+
+
+def _table(before: Mapping[str, float], after: Mapping[str, float]) -> Iterator[str]:
+    yield f"{'Held-out dialogues':34}{'before':>8}{'after':>8}"
+    for name, label in _FIGURES.items():
+        yield f"{label:34}{100 * before[name]:8.1f}{100 * after[name]:8.1f}"
+    empty = 100 * after["empty_state_joint_goal_accuracy"]
+    yield f"Always answering with the empty state has a joint goal accuracy of {empty:.1f}."
+
+
+def _tracked_dialogue(model: Path) -> Iterator[str]:
+    """Tracks the first test dialogue that is about two services, without saying which is when."""
+    from d3st_jax import Tracker
+
+    test = open_corpus(_SAMPLE).split("test")
+    dialogue = next(dialogue for dialogue in test.dialogues if len(dialogue.services) > 1)
+    tracker = Tracker.load(model, [test.services[name] for name in dialogue.services])
+    conversation = tracker.conversation(dialogue.id)
+    yield f"A held-out dialogue, tracked for {' and '.join(dialogue.services)}:"
+    for turn in dialogue.turns:
+        yield f"{turn.speaker.lower():>8}: {turn.utterance}"
+        if turn.speaker != USER:
+            conversation.add_system(turn.utterance)
+            continue
+        for name, state in conversation.add_user(turn.utterance).items():
+            if state.addressed:
+                values = (f"{slot}={value}" for slot, value in state.slot_values.items())
+                requests = (f"{slot}?" for slot in state.requested_slots)
+                yield f"{'':10}-> {name}: {', '.join([state.active_intent, *values, *requests])}"

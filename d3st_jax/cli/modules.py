@@ -1,0 +1,21 @@
+"""Imports a user's module, which registers their prompt format or task."""
+
+import importlib
+import sys
+from pathlib import Path
+
+from d3st_jax.errors import InputError
+
+
+def import_user_module(module: str, place: str = "--import_module") -> None:
+    """Imports by name, looking in the current folder too. `place` is where the name was given."""
+    # An installed command, unlike `python`, does not look there by itself.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    remedy = "Give a module's name, such as my_format for my_format.py in the current folder."
+    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py"):
+        raise InputError(f"{place}: Cannot import {module!r}. {remedy}")
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{place}: Cannot import {module}: {error}. {remedy}") from None
