@@ -1,0 +1,145 @@
+"""Runs d3st-jax and its peers in turn, each alone in a process, on the same weights and tokens."""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import summary
+import workload
+
+from d3st_jax import __version__
+from d3st_jax.errors import InputError
+from d3st_jax.files import read_json, write_json
+from d3st_jax.models.store import open_model
+
+HERE = Path(__file__).parent
+MEASURES = {
+    "train": ["train/ours", "train/transformers"],
+    "decode": [
+        "decode/ours",
+        "decode/transformers",
+        "decode/ctranslate2",
+        "decode/ctranslate2_int8",
+    ],
+    "turn": ["turn/ours", "turn/ctranslate2", "turn/ctranslate2_int8"],
+    "prepare": ["prepare"],
+}
+# The peers' best settings. docs/speed.md says how those for a CPU were found.
+SETTINGS = {
+    "cpu": {
+        "batch_size": 8,
+        "peer_microbatch": 2,
+        "transformers_batch": 16,
+        "ctranslate2_batch": 16,
+    },
+    "cuda": {
+        "batch_size": 32,
+        "peer_microbatch": 32,
+        "transformers_batch": 128,
+        "ctranslate2_batch": 128,
+    },
+}
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("--data", required=True, help="SGD's folder")
+    parser.add_argument("--json", type=Path, help="where to write all figures")
+    parser.add_argument(
+        "--model", help="a model fine-tuned on SGD; by default one is made and kept"
+    )
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--steps", type=int, default=20, help="training steps to time")
+    parser.add_argument("--frames", type=int, default=500, help="test frames to decode")
+    parser.add_argument("--torch_compile", action="store_true", help="compiles the peer's training")
+    parser.add_argument("--fused_attention", action="store_true", help="uses cuDNN's in ours")
+    parser.add_argument(
+        "--peak_tflops",
+        type=float,
+        help="the device's rated peak, which makes the share of the limit the model FLOP "
+        "utilisation; by default the limit is a matrix product's measured rate",
+    )
+    for name in (*SETTINGS["cpu"], "ctranslate2_workers"):
+        parser.add_argument(f"--{name}", type=int)
+    parser.add_argument("--work", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--peer_python", required=True, help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def _d3st(*arguments: object) -> None:
+    command = [sys.executable, "-m", "d3st_jax", *map(str, arguments)]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def _fine_tuned(args: argparse.Namespace) -> str:
+    """Makes a model whose outputs are of a realistic length. A finished run is just reopened."""
+    run = args.work / "model"
+    files = ("--gin_file=gin/sgd/d3st.gin", "--gin_file=gin/recipes/quick.gin")
+    macros = {
+        "DATA_DIR": args.data,
+        "MODEL_DIR": str(run),
+        "TRAIN_STEPS": 200,
+        "EVALUATOR_NUM_EXAMPLES": 0,
+    }
+    _d3st("train", *files, *(f"--gin.{name}={value!r}" for name, value in macros.items()))
+    return str(run)
+
+
+def _measure(args: argparse.Namespace, name: str, job: dict[str, Any], folder: Path) -> Any:
+    print(f"Running {name}", file=sys.stderr)
+    is_ours = name.endswith("/ours") or name in ("machine", "prepare")
+    worker = (
+        [sys.executable, HERE / "ours.py"] if is_ours else [args.peer_python, HERE / "peers.py"]
+    )
+    write_json(folder / "job.json", job)
+    command = [*worker, name, folder / "job.json", folder / "result.json"]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    return read_json(folder / "result.json", dict[str, Any])
+
+
+def _run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    name = args.model or _fine_tuned(args)
+    model = open_model(name)
+    machine = _measure(args, "machine", {}, folder)
+    settings = SETTINGS[machine["device"]] | {"ctranslate2_workers": 0}
+    settings = {key: getattr(args, key) or usual for key, usual in settings.items()}
+    settings |= {key: getattr(args, key) for key in ("torch_compile", "fused_attention")}
+    job = workload.make(
+        args.data, model, steps=args.steps, batch_size=settings["batch_size"], frames=args.frames
+    )
+    job |= settings | {"model": name, "data": args.data, "search": {}, "scaling": True}
+    job |= {"device": machine["device"], "dtype": machine["dtype"]}
+    job |= {"exported": str(folder / "exported"), "converted": str(folder / "converted")}
+    _d3st("export", name, "--to", "huggingface", "--out", job["exported"])
+    if {"decode", "turn"} & set(args.only):
+        _measure(args, "convert", job, folder)
+    raw = {each: _measure(args, each, job, folder) for kind in args.only for each in MEASURES[kind]}
+    machine |= _measure(args, "versions", {}, folder)
+    machine |= {"d3st_jax": __version__, "platform": platform.platform(), "cores": os.cpu_count()}
+    del machine["peak_megabytes"]
+    limit = args.peak_tflops * 1e12 if args.peak_tflops else machine["flops_per_second"]
+    figures = summary.summarise(raw, job, model.config, limit)
+    return figures | {"machine": machine, "settings": settings, "network": model.config}
+
+
+def main() -> None:
+    """Prints the main figures, and writes them all."""
+    args = _arguments()
+    try:
+        with tempfile.TemporaryDirectory(dir=args.work) as folder:
+            figures = _run(args, Path(folder))
+    except (InputError, subprocess.CalledProcessError) as error:
+        print(f"benchmark: error: {error}", file=sys.stderr)
+        sys.exit(2)
+    print(summary.as_text(figures))
+    if args.json:
+        write_json(args.json, figures)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Turns the contestants' raw timings into rates, ratios and checks."""
+
+import itertools
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workload import forward_flops
+
+from d3st_jax.models.config import T5Config
+
+Raw = Mapping[str, Mapping[str, Any]]
+STEPS_PER_ROUND = 4
+
+
+def _spread(values: Sequence[float]) -> dict[str, float]:
+    return {"median": statistics.median(values), "least": min(values), "most": max(values)}
+
+
+def _in_rounds(values: Sequence[float]) -> list[float]:
+    return [sum(values[i : i + STEPS_PER_ROUND]) for i in range(0, len(values), STEPS_PER_ROUND)]
+
+
+def _rates(name: str, seconds: Sequence[float], job: Mapping[str, Any]) -> list[float]:
+    kind = name.partition("/")[0]
+    counts = [
+        len(work)
+        for work in job[{"train": "batches", "decode": "rounds", "turn": "dialogues"}[kind]]
+    ]
+    if kind == "train":
+        return [n / s for n, s in zip(_in_rounds(counts), _in_rounds(seconds), strict=True)]
+    return [n / s for n, s in zip(counts, seconds, strict=True)]
+
+
+def _flops(name: str, raw: Raw, job: Mapping[str, Any], config: T5Config) -> list[float]:
+    """Counts each training step's, round's or dialogue's arithmetic."""
+    if name.startswith("train"):
+        return [3 * sum(forward_flops(config, *e) for e in batch) for batch in job["batches"]]
+    rounds = job["rounds" if name.startswith("decode") else "dialogues"]
+    return [
+        sum(forward_flops(config, f["inputs"], out) for f, out in zip(frames, outputs, strict=True))
+        for frames, outputs in zip(rounds, raw[name]["results"], strict=True)
+    ]
+
+
+def _same_outputs(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    outputs = (itertools.chain(*side["results"]) for side in (ours, theirs))
+    same = [a == b for a, b in zip(*outputs, strict=True)]
+    return f"{sum(same)} of {len(same)}"
+
+
+def summarise(raw: Raw, job: Mapping[str, Any], config: T5Config, limit: float) -> dict[str, Any]:
+    """A ratio is the median over rounds of our rate over the peer's, on the same examples."""
+    rates = {n: _rates(n, r["seconds"], job) for n, r in raw.items() if "/" in n}
+    measures, ratios, spreads = {}, {}, {}
+    for name, rate in rates.items():
+        result, (kind, who) = raw[name], name.split("/")
+        flops = _flops(name, raw, job, config)
+        measures[name] = {
+            "per_second": _spread(rate),
+            "share_of_limit": sum(flops) / sum(result["seconds"]) / limit,
+            **{key: value for key, value in result.items() if key not in ("seconds", "results")},
+        }
+        if kind == "train":
+            tenth = max(len(flops) // 10, 1)
+            measures[name]["scaling"] = [
+                {
+                    "steps": n,
+                    "seconds": sum(result["seconds"][:n]),
+                    "teraflops": sum(flops[:n]) / 1e12,
+                }
+                for n in (tenth, len(flops))
+            ]
+        if who != "ours":
+            each = [a / b for a, b in zip(rates[f"{kind}/ours"], rate, strict=True)]
+            spreads[f"{kind}_vs_{who}"] = _spread(each)
+            ratios[f"{kind}_vs_{who}"] = statistics.median(each)
+            if kind != "train":
+                measures[name]["same_as_ours"] = _same_outputs(raw[f"{kind}/ours"], result)
+    if prepared := raw.get("prepare"):
+        measures["prepare"] = dict(prepared)
+        ratios["prepare_vs_floor"] = prepared["floor_seconds"] / prepared["seconds"]
+    return {"ratios": ratios, "ratio_spreads": spreads, "measures": measures}
+
+
+def as_text(summary: Mapping[str, Any]) -> str:
+    """Lays the main figures out for a terminal."""
+    lines = [f"{'':26}{'a second':>9}{'range':>14}{'of limit':>10}{'peak MB':>9}{'warm-up s':>11}"]
+    for name, measure in summary["measures"].items():
+        if rate := measure.get("per_second"):
+            warm_up = f"{measure['warm_up_seconds']:.0f}" if "warm_up_seconds" in measure else ""
+            spread = f"{rate['least']:.2f}-{rate['most']:.2f}"
+            lines.append(
+                f"{name:26}{rate['median']:9.2f}{spread:>14}{measure['share_of_limit']:10.0%}"
+                f"{measure['peak_megabytes']:9.0f}{warm_up:>11}  {measure.get('same_as_ours', '')}"
+            )
+    lines += ["", *(f"{name:30}{ratio:5.2f}" for name, ratio in summary["ratios"].items())]
+    return "\n".join(lines)

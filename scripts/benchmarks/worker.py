@@ -1,0 +1,34 @@
+"""What every contestant's process shares. It needs only the standard library."""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+Job = dict[str, Any]
+
+
+def timed(rounds: Iterable[Any], run: Callable[[Any], Any]) -> dict[str, list[Any]]:
+    """Runs each round, and gives their seconds and results."""
+    seconds, results = [], []
+    for work in rounds:
+        start = time.perf_counter()
+        results.append(run(work))
+        seconds.append(time.perf_counter() - start)
+    return {"seconds": seconds, "results": results}
+
+
+def peak_megabytes() -> float:
+    """Gives the most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def serve(measures: Mapping[str, Callable[[Job], dict[str, Any]]]) -> None:
+    """Runs the measure that the arguments name on a job file, and writes its result file."""
+    name, job, result = sys.argv[1:]
+    measured = measures[name](json.loads(Path(job).read_text()))
+    Path(result).write_text(json.dumps(measured | {"peak_megabytes": peak_megabytes()}))
