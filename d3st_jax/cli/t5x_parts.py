@@ -1,7 +1,9 @@
 """What the run files in gin/t5x/ hand to T5X for the model, its weights and decoding."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import flax
@@ -13,7 +15,7 @@ from jax.sharding import NamedSharding
 from t5x import metrics, models, utils
 from t5x.examples.t5 import network as t5
 
-from d3st_jax.cli import builtin_engine, t5x_jobs
+from d3st_jax.cli import builtin_engine, gin_files, t5x_jobs
 from d3st_jax.cli.experiment import Experiment
 from d3st_jax.cli.t5x_jobs import DecodingJob, Job, TrainingJob
 from d3st_jax.errors import InputError
@@ -25,6 +27,10 @@ from d3st_jax.tasks.metrics import predicted_rows
 
 # A feature that the trainer adds to a batch: its number of target tokens, once for each row.
 STEP_TOKENS = "step_target_tokens"
+
+# A run file cannot include this one: gin finds installed files only beside an __init__.py, and
+# one in gin/ would shadow gin itself.
+gin.parse_config_file(str(gin_files.find_file("d3st_jax/gin/defaults.gin")))
 
 
 @gin.configurable
@@ -87,6 +93,14 @@ def output_dir() -> str:
     return str(open_job().folder)
 
 
+def checkpoint_path() -> str:
+    """Names what CHECKPOINT_PATH stands for. T5X's eval.py wants a step at the end of the name."""
+    weights = open_job().model.weights
+    assert weights
+    origin = str(Path(weights.origin).resolve())
+    return origin if re.search(r"checkpoint_\d+$", origin) else f"{origin} at step 0"
+
+
 def split() -> str:
     """Gives SPLIT under SeqIO's name for it."""
     return _decoding_job().split
@@ -143,7 +157,7 @@ class Restorer:
     def restore(self, *, path: str, **_: Any) -> Any:
         """Gives the state for inference."""
         job = open_job()
-        is_opened = path == job.experiment.macros["CHECKPOINT_PATH"]
+        is_opened = path == checkpoint_path()
         model = job.model if is_opened else builtin_engine.open_checkpoint(job.experiment, path)
         params = _load(model, self._partitioner, self._partitioner.get_mesh_axes(self._shapes))
         step = jnp.int32(model.card.step if model.card else 0)

@@ -146,7 +146,8 @@ def test_a_run_keeps_its_latest_and_best_as_saved_models(t5x_run):
     "settings",
     [
         ["--gin.WARMUP_STEPS=2", "--gin.DECAY_STEPS=8", "--gin.NUM_MICROBATCHES=2"],
-        ["--gin_file=gin/recipes/t5x_adafactor.gin"],
+        # The recipe's own rate, which the tiny flags would override.
+        ["--gin_file=gin/recipes/t5x_adafactor.gin", "--gin.LEARNING_RATE=1e-3"],
     ],
 )
 def test_on_the_same_batches_both_engines_have_the_same_losses(
