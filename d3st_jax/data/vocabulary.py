@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sentencepiece
 from google.protobuf.message import DecodeError
-from sentencepiece import sentencepiece_model_pb2
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from d3st_jax.errors import InputError
 from d3st_jax.prompts.text import MARKERS
@@ -32,7 +32,7 @@ class Vocabulary:
     """
 
     def __init__(self, proto: bytes) -> None:
-        model = sentencepiece_model_pb2.ModelProto.FromString(proto)
+        model = ModelProto.FromString(proto)
         known = {entry.piece for entry in model.pieces}
         self.added_markers: dict[str, int] = {}
         if not any("<extra_id_0>" in piece for piece in known):

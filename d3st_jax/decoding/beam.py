@@ -12,7 +12,7 @@ from d3st_jax.data.vocabulary import EOS_ID, PAD_ID
 from d3st_jax.decoding import constraints
 from d3st_jax.decoding.constraints import Spelling
 from d3st_jax.decoding.greedy import Progress, Rows
-from d3st_jax.models.t5 import T5, Cache, Params
+from d3st_jax.models.t5 import T5, Cache, Params, run_decoder
 
 _State = tuple[Progress, Cache, jax.Array, jax.Array]
 
@@ -32,11 +32,9 @@ def search(
         progress, cache, scores, passes = state
         newest = jax.lax.dynamic_slice_in_dim(progress.tokens, passes, 1, axis=1)
         starts = jnp.full(len(newest), passes)
-        logits, cache = network.apply(
-            {"params": params}, newest, rows.memory, cache, starts, method=T5.decode
-        )
+        logits, cache = run_decoder(network, params, newest, rows.memory, cache, starts)
         log_probs = jax.nn.log_softmax(logits[:, 0])
-        if spelling and rows.rules:
+        if spelling and rows.rules and progress.position:
             allowed = jax.vmap(functools.partial(constraints.allowed, spelling))
             log_probs = jnp.where(
                 allowed(rows.rules, progress.position, starts), log_probs, -jnp.inf
@@ -49,7 +47,7 @@ def search(
         parent = (best // size + beams * jnp.arange(inputs)[:, None]).ravel()
         token = (best % size).ravel()
         progress, cache = jax.tree.map(lambda x: x[parent], (progress, cache))
-        if spelling and rows.rules:
+        if spelling and rows.rules and progress.position:
             step = jax.vmap(functools.partial(constraints.step, spelling))
             progress = progress._replace(
                 position=step(rows.rules, progress.position, starts, token)[0]

@@ -7,7 +7,7 @@ Shapes: R rows, S source, T target, W tokens fed in a pass, V vocabulary.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from d3st_jax.data.vocabulary import EOS_ID, PAD_ID
 from d3st_jax.decoding import constraints
 from d3st_jax.decoding.constraints import Position, Rules, Spelling
 from d3st_jax.models.layers import KeysValues
-from d3st_jax.models.t5 import T5, Cache, Memory, Params
+from d3st_jax.models.t5 import T5, Cache, Memory, Params, run_decoder
 
 # How many of the newest tokens are compared when looking for a draft.
 _LONGEST_MATCH = 6
@@ -135,7 +135,7 @@ class _Choice(NamedTuple):
 
     tokens: jax.Array
     logits: jax.Array
-    count: jax.Array
+    standing: jax.Array
 
 
 def _choose(progress: Progress, fed: jax.Array, logits: jax.Array, limit: int) -> _Choice:
@@ -162,10 +162,11 @@ def _constrain(
         return after, (at, fine)
 
     assert progress.position is not None
-    _, (before, fine) = jax.lax.scan(follow, progress.position, jnp.arange(logits.shape[1]))
+    walked: Any = jax.lax.scan(follow, progress.position, jnp.arange(logits.shape[1]))
+    before, fine = walked[1]
     leading_fine = jnp.cumprod(fine, axis=0).sum(axis=0)
-    failed = leading_fine < choice.count
-    count = jnp.where(failed, leading_fine + 1, choice.count)
+    failed = leading_fine < choice.standing
+    count = jnp.where(failed, leading_fine + 1, choice.standing)
     last = jnp.maximum(count - 1, 0)
     at = jax.tree.map(lambda x: x[last, row], before)
 
@@ -186,7 +187,7 @@ def _settle(progress: Progress, choice: _Choice, log_z: jax.Array, limit: int) -
         write = jax.vmap(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
         return write(old, new, progress.lengths + 1)
 
-    tokens, lengths = append(progress.tokens, choice.tokens), progress.lengths + choice.count
+    tokens, lengths = append(progress.tokens, choice.tokens), progress.lengths + choice.standing
     ended = jnp.take_along_axis(tokens, lengths[:, None], axis=1)[:, 0] == EOS_ID
     return progress._replace(
         tokens=tokens,
@@ -207,9 +208,7 @@ def advance(
     def one_pass(state: tuple[Progress, Cache, jax.Array]) -> tuple[Progress, Cache, jax.Array]:
         progress, cache, passes = state
         fed = jax.vmap(draft)(progress.tokens, progress.lengths, rows.hints, rows.inputs)
-        logits, cache = network.apply(
-            {"params": params}, fed, rows.memory, cache, progress.lengths, method=T5.decode
-        )
+        logits, cache = run_decoder(network, params, fed, rows.memory, cache, progress.lengths)
         choice = _choose(progress, fed, logits, limit)
         log_z = choice.logits + jnp.log(jnp.exp(logits - choice.logits[..., None]).sum(axis=-1))
         if spelling and rows.rules:

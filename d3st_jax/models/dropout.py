@@ -61,7 +61,7 @@ class Dropout(NamedTuple):
         source_keys, target_keys = (config.num_heads, source, 1), (config.num_heads, target, 1)
         encoder = [source_keys, width, hidden, width]
         decoder = [target_keys, width, hidden, width, source_keys, width]
-        shapes = 4 * [width]
+        shapes: list[tuple[int, ...]] = [width for _ in range(4)]
         shapes += config.num_encoder_layers * encoder + config.num_decoder_layers * decoder
 
         sizes = [math.prod(shape) for shape in shapes]

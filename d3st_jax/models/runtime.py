@@ -1,6 +1,8 @@
-"""A setting for the whole process that makes JAX start faster. The commands apply it."""
+"""What compiling does to the whole process: its cache on the disk, and the memory it leaves."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import jax
@@ -8,7 +10,13 @@ import jax
 
 def tune_process() -> None:
     """Keeps compiled programs on the disk, unless JAX already has a place for them."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "d3st-jax" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def release_memory() -> None:
+    """Hands freed memory back to the system. glibc keeps some 400 MB after compiling a step."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

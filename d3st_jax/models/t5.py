@@ -61,9 +61,8 @@ class _EncoderLayer(_Part):
 
 def _write(cache: jax.Array, new: jax.Array, starts: jax.Array) -> jax.Array:
     """Puts [B, H, W, E] into [B, H, T, E], from each row's own position."""
-    return jax.vmap(lambda *row: jax.lax.dynamic_update_slice_in_dim(*row, axis=1))(
-        cache, new, starts
-    )
+    write = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=1)
+    return jax.vmap(write)(cache, new, starts)
 
 
 class _DecoderLayer(_Part):
@@ -190,7 +189,8 @@ class T5(_Part):
         shifted = jnp.pad(targets[:, :-1], ((0, 0), (1, 0)))
         encoder = decoder = StackMasks()
         if dropout and dropout.rate:
-            encoder, decoder = dropout.masks(self.config, *inputs.shape, targets.shape[1])
+            rows, source = inputs.shape
+            encoder, decoder = dropout.masks(self.config, rows, source, targets.shape[1])
         memory = self._encode(inputs, encoder, decoder)
         return self.decoder(self._embed(shifted), memory, None, jnp.zeros(1, int), decoder)[0]
 
@@ -202,6 +202,14 @@ class T5(_Part):
             KeysValues(jnp.zeros(shape, self.dtype), jnp.zeros(shape, self.dtype))
             for _ in range(self.config.num_decoder_layers)
         )
+
+
+def run_decoder(
+    network: T5, params: Params, tokens: jax.Array, memory: Memory, cache: Cache, starts: jax.Array
+) -> tuple[jax.Array, Cache]:
+    """Applies `T5.decode`."""
+    result: Any = network.apply({"params": params}, tokens, memory, cache, starts, method=T5.decode)
+    return result
 
 
 def random_params(config: T5Config, key: jax.Array) -> Params:

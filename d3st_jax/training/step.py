@@ -17,6 +17,7 @@ from d3st_jax.data.vocabulary import PAD_ID
 from d3st_jax.errors import InputError, check_at_least
 from d3st_jax.models.config import T5Config
 from d3st_jax.models.dropout import Dropout
+from d3st_jax.models.runtime import release_memory
 from d3st_jax.models.t5 import Params, param_shapes
 from d3st_jax.training.mesh import Hardware, microbatch_sharding, place_microbatches
 from d3st_jax.training.optimizer import Adafactor
@@ -121,6 +122,7 @@ class Trainer:
         shapes = (inputs.shape, targets.shape)
         if shapes not in self._programs:
             self._programs[shapes] = self.lower(inputs, targets).compile()
+            release_memory()
         return self._programs[shapes]
 
     def step(

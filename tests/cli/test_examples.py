@@ -98,7 +98,7 @@ def test_the_page_on_new_formats(tiny_sgd, tmp_path):
     code, snippet = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(code.splitlines()) < 30
     (tmp_path / "named_turn.py").write_text(code)
-    shutil.copytree(tiny_sgd, tmp_path / "data" / "sgd")
+    shutil.copytree(tiny_sgd, tmp_path / "corpora" / "sgd")
 
     def run(command):
         result = run_apart(*command.split()[1:], cwd=tmp_path)
@@ -115,7 +115,7 @@ def test_the_page_on_new_formats(tiny_sgd, tmp_path):
     printed = subprocess.check_output(
         [sys.executable, "-c", snippet],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(PAGE.parents[1]), "D3ST_DATA_DIR": "data/sgd"},
+        env=os.environ | {"PYTHONPATH": str(PAGE.parents[1]), "D3ST_DATA_DIR": "corpora/sgd"},
         text=True,
     )
     assert printed.startswith("0=") and "[user]" in printed
