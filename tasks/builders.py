@@ -54,7 +54,7 @@ def _frame_features(frame: Frame) -> dict[str, Any]:
     }
 
 
-class _CorpusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _CorpusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """One example a dialogue. `info.metadata["schemas"]` has each split's services.
 
     The corpus's folder is the download config's `manual_dir`. Nothing is downloaded.
@@ -116,7 +116,7 @@ def _schema(corpus: Corpus, split: str) -> Any:
     return msgspec.json.decode(msgspec.json.encode(list(corpus.services(split).values())))
 
 
-def dialogues_through_tfds(corpus: Corpus, split: str, data_dir: str) -> list[Dialogue]:
+def dialogues_through_tfds(corpus: Corpus, split: str, data_dir: str) -> tuple[Dialogue, ...]:
     """Reads a split from the corpus's dataset in `data_dir`, which is built if it is not there."""
     if corpus.kind == "sgd":
         builder = D3stSgd(data_dir=data_dir)
@@ -132,7 +132,7 @@ def dialogues_through_tfds(corpus: Corpus, split: str, data_dir: str) -> list[Di
             f"{builder.data_dir} has {built} {split} dialogues, but {corpus.path} has {present}. "
             "Remove that folder to build it again, or name another --tfds_data_dir."
         )
-    return list(read_dialogues(builder.as_dataset(split)))
+    return tuple(read_dialogues(builder.as_dataset(split)))
 
 
 def read_dialogues(dataset: tf.data.Dataset) -> Iterator[Dialogue]:

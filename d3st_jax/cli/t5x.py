@@ -34,5 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     return d3st.main([command, *flags])
 
 
+def console() -> int:
+    """Runs the command line of a process that does nothing else."""
+    if sys.argv[1:2] == ["train"]:
+        d3st.use_huge_pages()
+    return main()
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(console())

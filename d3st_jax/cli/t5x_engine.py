@@ -43,8 +43,7 @@ def train(experiment: Experiment) -> Outcome:
         if job.owes_validation or not job.schedule.ending(job.card):
             with contextlib.suppress(Terminated):
                 _run_script("train", experiment)
-        job.settle()
-    return Outcome(job.schedule.ending(job.card) or "terminated", job.card)
+        return job.finish()
 
 
 def infer(experiment: Experiment, shard_id: int | None = None) -> list[Path]:

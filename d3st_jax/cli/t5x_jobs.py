@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import msgspec
+from jax.experimental import multihost_utils
 
 from d3st_jax.cli import builtin_engine, seqio_route
 from d3st_jax.cli.experiment import Experiment
@@ -17,6 +18,7 @@ from d3st_jax.data.batches import TaskSource
 from d3st_jax.data.examples import decoding_examples, training_examples
 from d3st_jax.data.tokens import Tokenizer
 from d3st_jax.data.vocabulary import VOCABULARY_FILE
+from d3st_jax.decoding.plan import Search
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.errors import InputError, check_at_least, check_choice
 from d3st_jax.files import check_free, replacing, write_json
@@ -55,9 +57,8 @@ class Job:
         self.hardware = self._with_defaults.build(Hardware)
         self.objective, self.optimizer = experiment.build(Objective), experiment.build(Adafactor)
         self._data_shards = self._count_data_shards()
-        size = experiment.get("DECODE_BATCH_SIZE", int | None)
-        check_at_least("DECODE_BATCH_SIZE", size, 1)
-        size = size or _DECODE_BATCH_SIZE
+        self.search = self._with_defaults.build(Search)
+        size = self.search.decode_batch_size or _DECODE_BATCH_SIZE
         self.decode_batch_size = math.ceil(size / self._data_shards) * self._data_shards
         for name in ("USE_CACHED_TASKS", "PACK", "USE_HARDWARE_RNG"):
             experiment.get(name, bool)
@@ -232,6 +233,13 @@ class TrainingJob(Job):
             if step not in (self.card.step, self.card.best_step):
                 # Renamed first, so that a half-removed folder never passes for a checkpoint.
                 shutil.rmtree(old.rename(old.with_name(f".{old.name}")))
+
+    def finish(self) -> loop.Outcome:
+        """Tells how the run ended. Every process must call it, since only the first validates."""
+        self.settle()
+        multihost_utils.sync_global_devices("settled")
+        card = read_card(checkpoints(self.folder)[self.card.step]) if self.card.step else self.card
+        return loop.Outcome(self.schedule.ending(card) or "terminated", card)
 
 
 @dataclasses.dataclass

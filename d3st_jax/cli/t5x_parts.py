@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,11 @@ def vocabulary() -> seqio.Vocabulary:
 def parameter_partitioning_dims() -> int:
     """Gives SHARD_PARAMETERS in T5X's terms."""
     return 2 if open_job().hardware.shard_parameters else 1
+
+
+def search(greedy: Callable[..., Any], beam: Callable[..., Any]) -> Callable[..., Any]:
+    """Chooses by NUM_DECODES, since T5X's beam of one is not quite greedy."""
+    return greedy if open_job().search.num_decodes == 1 else beam
 
 
 def decode_batch_size() -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from flax import traverse_util
-from sentencepiece import sentencepiece_model_pb2
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID, VOCABULARY_FILE, Vocabulary
@@ -95,7 +95,8 @@ def _config(config: T5Config) -> dict[str, Any]:
 
 def _write_safetensors(folder: Path, weights: StoredWeights, names: dict[str, str]) -> None:
     sizes = {name: 4 * math.prod(weights.shapes[name]) for name in names}
-    groups, homes = _grouped(sizes.items()), {}
+    groups = _grouped(sizes.items())
+    homes: dict[str, str] = {}
     for number, group in enumerate(groups, start=1):
         part = f"-{number:05}-of-{len(groups):05}" if len(groups) > 1 else ""
         arrays = {names[n]: _read(weights, n, transposed=n != EMBEDDING) for n in group}
@@ -125,7 +126,7 @@ def _write_tokenizer(folder: Path, vocabulary: Vocabulary, lengths: Lengths) -> 
     Markers stay ordinary pieces, whose score of 0 beats any other way to spell them. As added
     tokens they would change the spaces around them.
     """
-    model = sentencepiece_model_pb2.ModelProto.FromString(vocabulary.proto)
+    model = ModelProto.FromString(vocabulary.proto)
     ids = {"pad_token": PAD_ID, "eos_token": EOS_ID, "unk_token": model.trainer_spec.unk_id}
     special = {role: model.pieces[token].piece for role, token in ids.items()}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)

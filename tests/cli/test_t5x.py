@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -191,6 +192,17 @@ def test_one_checkpoint_gives_the_same_predictions_and_scores_on_both(
     assert d3st("score", tiny_sgd, inferred, "--split", "test")[0] == 0
 
 
+def test_a_beam_gives_the_same_predictions_on_both(real_t5x, d3st, tiny_flags, tiny_run, tmp_path):
+    def predictions(path):
+        return [row["prediction"] for row in rows(tmp_path / path.strip())]
+
+    greedy = ["infer", *tiny_flags, f"--gin.CHECKPOINT_PATH={tiny_run}"]
+    beam = [*greedy, "--gin.NUM_DECODES=4"]
+    theirs = predictions(real_t5x(*OURS, *beam, f"--gin.INFER_OUTPUT_DIR={tmp_path}/a")[0])
+    assert theirs == predictions(d3st(*beam, f"--gin.INFER_OUTPUT_DIR={tmp_path}/b")[1])
+    assert theirs != predictions(d3st(*greedy, f"--gin.INFER_OUTPUT_DIR={tmp_path}/c")[1])
+
+
 def test_shards_are_scored_together_and_never_overwritten(
     real_t5x, d3st, tiny_flags, t5x_run, tiny_sgd, tmp_path
 ):
@@ -285,6 +297,20 @@ def test_patience_stops_a_packed_run(real_t5x, training, tmp_path):
     assert "stopped early at step 4" in out
     assert list(checkpoints(tmp_path)) == [2, 4]
     assert (tmp_path / "training_eval" / "sgd_d3st").is_dir()
+
+
+def test_two_processes_agree_on_how_the_run_ended(real_t5x, training, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"--coordinator_address=127.0.0.1:{free.getsockname()[1]}"
+    flags = [*training(tmp_path, 20), "--gin.LEARNING_RATE=0.0", "--gin.PATIENCE=1", address]
+    processes = [
+        real_t5x.start(*OURS, "train", *flags, "--process_count=2", f"--process_index={index}")
+        for index in (0, 1)
+    ]
+    for process in processes:
+        assert "stopped early at step 4" in process.communicate()[0]
+        assert process.returncode == 0
+    assert list(checkpoints(tmp_path)) == [2, 4]
 
 
 def test_another_experiment_or_engine_cannot_take_over_a_run(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
+from flax import serialization, traverse_util
 
 from d3st_jax.data.examples import training_examples
 from d3st_jax.data.tasks import Task
@@ -88,6 +89,21 @@ def test_bfloat16_safetensors_are_read(tiny_run, tmp_path):
     safetensors.numpy.save_file(arrays, path)
     rounded = {k: v.astype(jnp.bfloat16).astype(np.float32) for k, v in weights(tiny_run).items()}
     np.testing.assert_equal(weights(tmp_path / "out"), rounded)
+
+
+def test_weights_in_the_layout_of_transformers_flax_models_are_read(tiny_run, tmp_path):
+    path = export.to_huggingface(open_model(tiny_run), tmp_path / "out") / "model.safetensors"
+    tree = {}
+    for name, array in safetensors.numpy.load_file(path).items():
+        module = tuple(name.split(".")[:-1])
+        if module[-1] in ("shared", "relative_attention_bias"):
+            tree[*module, "embedding"] = array
+        else:
+            tree[*module, "kernel" if array.ndim == 2 else "weight"] = array.T
+    path.unlink()
+    packed = serialization.to_bytes(traverse_util.unflatten_dict(tree))
+    path.with_name("flax_model.msgpack").write_bytes(packed)
+    np.testing.assert_equal(weights(tmp_path / "out"), weights(tiny_run))
 
 
 def test_transformers_predicts_the_same_strings_from_several_files(
