@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -107,14 +107,17 @@ def batches(
     buckets: Sequence[int] = LENGTH_BUCKETS,
     first_step: int = 0,
 ) -> Iterator[Batch]:
-    """Yields each step's batch from `first_step` on, grouping examples of like length."""
+    """Yields each step's batch from `first_step` on, grouping inputs of like length."""
     count = _BATCHES_PER_POOL
     if source.size is not None:  # A pool of several epochs would put an example beside itself.
         count = max(1, min(count, source.size // batch_size))
     first_pool, skipped = divmod(first_step, count)
     stream = source.read(first_pool * count * batch_size)
     for number in itertools.count(first_pool):
-        pool = _by_length(itertools.islice(stream, count * batch_size), buckets)
+        pool = list(itertools.islice(stream, count * batch_size))
+        # Not by the targets too, though that would pad less. The loss is a batch's mean, so an
+        # example's weight would depend on its label, and steps would swing between short and long.
+        pool.sort(key=lambda drawn: bisect.bisect_left(buckets, len(drawn.tokens.inputs)))
         groups = [pool[start : start + batch_size] for start in range(0, len(pool), batch_size)]
         random.Random(f"pool/{seed}/{number}").shuffle(groups)
         for group in groups[skipped:]:
@@ -128,12 +131,3 @@ def batches(
                 dropped=sum(drawn.dropped for drawn in group),
             )
         skipped = 0
-
-
-def _by_length(pool: Iterable[Drawn], buckets: Sequence[int]) -> list[Drawn]:
-    def key(drawn: Drawn) -> tuple[int, int]:
-        # Targets run up in one bucket and down in the next, so they stay alike where two meet.
-        position = bisect.bisect_left(buckets, len(drawn.tokens.inputs))
-        return position, len(drawn.tokens.targets) * (-1) ** position
-
-    return sorted(pool, key=key)
