@@ -12,7 +12,8 @@ from d3st_jax.data.vocabulary import EOS_ID, PAD_ID
 from d3st_jax.decoding import constraints
 from d3st_jax.decoding.constraints import Spelling
 from d3st_jax.decoding.greedy import Progress, Rows
-from d3st_jax.models.t5 import T5, Cache, Params, run_decoder
+from d3st_jax.decoding.kernels import run_decoder
+from d3st_jax.models.t5 import T5, Cache, Params
 
 _State = tuple[Progress, Cache, jax.Array, jax.Array]
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 from d3st_jax.data.batches import bucket, padded
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID, Vocabulary
-from d3st_jax.decoding import constraints, programs
+from d3st_jax.decoding import constraints, kernels, programs
 from d3st_jax.decoding.greedy import Pool, Progress, Rows
 from d3st_jax.decoding.plan import Plan, Search, Shape
 from d3st_jax.errors import check_at_least
@@ -73,7 +73,7 @@ class Decoder:
     ) -> None:
         # cuDNN's kernel is for whole sequences, and nothing here needs a backward pass.
         self._network = network.clone(fused_attention=False, rematerialize=False)
-        self._params = _cast_kernels(params, network)
+        self._params = kernels.cast(params, network)
         self._sharding = row_sharding
         self._plan = Plan(
             search=search or Search(),
@@ -193,9 +193,17 @@ class Decoder:
             pool = pool._replace(rows=programs.widen(self._sharding, source, pool.rows))
         return programs.insert(self._sharding, pool, np.array(places, np.int32), rows)
 
+    @functools.cached_property
+    def _for_few_tokens(self) -> Params:
+        return kernels.for_few_tokens(self._params) if self._plan.on_cpu else self._params
+
     def _advance(self, pool: Pool | None, until_done: int) -> tuple[Pool, Progress]:
+        assert pool is not None
+        params = (
+            self._for_few_tokens if self._plan.has_few_rows(len(pool.rows.inputs)) else self._params
+        )
         pool, report = programs.advance(
-            self._sharding, self._network, self._params, pool, self._spelling, until_done
+            self._sharding, self._network, params, pool, self._spelling, until_done
         )
         return pool, self._fetch(report)
 
@@ -237,13 +245,3 @@ def _automaton(prompts: str, options: tuple[int, ...], intents: int) -> Automato
 @functools.lru_cache(maxsize=256)
 def _rules(outline: _Outline | None, capacity: constraints.Capacity) -> constraints.Rules:
     return constraints.rules_of(_automaton(*outline) if outline else None, capacity)
-
-
-def _cast_kernels(params: Params, network: T5) -> Params:
-    """Casts what each pass would otherwise cast. Norms, biases and the output head stay float32."""
-
-    def cast(path: tuple[Any, ...], array: jax.Array) -> jax.Array:
-        in_layer = path[-1].key == "kernel" and path[-2].key != "logits_dense"
-        return array.astype(network.dtype) if in_layer else array
-
-    return jax.tree.map_with_path(cast, params)

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID
 from d3st_jax.decoding import constraints
 from d3st_jax.decoding.constraints import Position, Rules, Spelling
+from d3st_jax.decoding.kernels import run_decoder
 from d3st_jax.models.layers import KeysValues
-from d3st_jax.models.t5 import T5, Cache, Memory, Params, run_decoder
+from d3st_jax.models.t5 import T5, Cache, Memory, Params
 
 # How many of the newest tokens are compared when looking for a draft.
 _LONGEST_MATCH = 6

@@ -71,6 +71,10 @@ class Plan:
     on_cpu: bool
     live: bool = False
 
+    def has_few_rows(self, rows: int) -> bool:
+        """Says whether a pass waits on reading the weights, so that more tokens are almost free."""
+        return rows <= 2 * self.shards
+
     def first_try(self, *, alone: bool) -> Shape:
         """Gives the shape for one input or for many, with room for the usual output."""
         usual = (8 if self.live else 16) if self.on_cpu else 128
@@ -81,8 +85,7 @@ class Plan:
         else:
             # A CPU encodes one input as efficiently as many, and so can refill each row at once.
             group = 1 if self.on_cpu else max(per_shard // 4, 1)
-            # With few rows a pass waits on the weights, so more tokens come almost free.
-            draft = 7 if per_shard < 4 else 3
+            draft = 11 if self.has_few_rows(rows) else 3
             draft = draft if self.search.draft_length is None else self.search.draft_length
         buckets = _LIVE_LOOP_BUCKETS if self.live else _LOOP_BUCKETS
         sources = (*(n for n in buckets if n < self.lengths.inputs), self.lengths.inputs)

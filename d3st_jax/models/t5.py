@@ -204,14 +204,6 @@ class T5(_Part):
         )
 
 
-def run_decoder(
-    network: T5, params: Params, tokens: jax.Array, memory: Memory, cache: Cache, starts: jax.Array
-) -> tuple[jax.Array, Cache]:
-    """Applies `T5.decode`."""
-    result: Any = network.apply({"params": params}, tokens, memory, cache, starts, method=T5.decode)
-    return result
-
-
 def random_params(config: T5Config, key: jax.Array) -> Params:
     """Initialises a network as T5X does."""
     tokens = jnp.ones((1, 1), jnp.int32)

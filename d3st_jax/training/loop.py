@@ -109,10 +109,12 @@ def train(
                 trainer, state, card.step, schedule, feed, monitor, terminated
             )
             card = msgspec.structs.replace(card, step=step)
-            if validate and not stop:
+            # A period's last step is validated even after a SIGTERM, so that a resumed run makes
+            # the same choices.
+            if validate and (step % schedule.eval_period == 0 or step == schedule.train_steps):
                 card = monitor.validated(card, validate(state.params))
             save_checkpoint(run, state, model.vocabulary, card)
-            if stop:
+            if stop and not schedule.ending(card):
                 return Outcome("terminated", card)
     return Outcome(ending, card)
 
@@ -142,8 +144,7 @@ def _steps(
         stop = terminated(step)
     if in_flight:
         monitor.stepped(*in_flight)
-    # A checkpoint's own step is still validated, so that a resumed run makes the same choices.
-    return state, step, stop and step < last
+    return state, step, stop
 
 
 def prefetched(items: Iterator[_T]) -> Iterator[_T]:
