@@ -33,8 +33,8 @@ MEASURES = {
 SETTINGS = {
     "cpu": {
         "batch_size": 8,
-        "peer_microbatch": 2,
-        "transformers_batch": 16,
+        "peer_microbatch": 4,
+        "transformers_batch": 32,
         "ctranslate2_batch": 16,
     },
     "cuda": {
@@ -54,7 +54,7 @@ def _arguments() -> argparse.Namespace:
         "--model", help="a model fine-tuned on SGD; by default one is made and kept"
     )
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
-    parser.add_argument("--steps", type=int, default=20, help="training steps to time")
+    parser.add_argument("--steps", type=int, default=12, help="training steps to time")
     parser.add_argument("--frames", type=int, default=500, help="test frames to decode")
     parser.add_argument("--torch_compile", action="store_true", help="compiles the peer's training")
     parser.add_argument("--fused_attention", action="store_true", help="uses cuDNN's in ours")

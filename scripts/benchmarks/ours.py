@@ -43,7 +43,7 @@ def _batch(examples: list[list[list[int]]]) -> Batch:
 
 
 def train(job: Job) -> dict[str, Any]:
-    """Trains with dropout and Adafactor, after compiling every shape."""
+    """Trains with dropout and Adafactor, after one step of each shape, which compiles it."""
     model, hardware, mesh = _one_device(job)
     optimizer = Adafactor(learning_rate=1e-3, warmup_steps=20, decay_steps=500)
     trainer = Trainer(model.config, Objective(), optimizer, hardware, mesh)
@@ -65,8 +65,7 @@ def train(job: Job) -> dict[str, Any]:
     start = time.perf_counter()
     shapes = {(batch.input_length, batch.target_length): batch for batch in batches}
     for batch in shapes.values():
-        trainer.compiled(*trainer.place(batch))
-    step(batches[0])
+        step(batch)
     extra = {"warm_up_seconds": time.perf_counter() - start, "shapes": len(shapes)}
     return timed(batches, step) | extra | {"first_loss": first_loss}
 
