@@ -7,6 +7,7 @@ import msgspec
 
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.rows import Row
+from d3st_jax.scoring.predictions import whole_frames
 from d3st_jax.scoring.score import score_rows
 from d3st_jax.tasks import state
 
@@ -32,4 +33,5 @@ def state_metrics(
     """Scores just the frames that were decoded, against the corpus, as `d3st score` does."""
     del targets  # They lack a value's other spellings, which the official scorers accept.
     corpus, split = state.current.corpus(task_name), predictions[0]["split"]
-    return score_rows(corpus, split, predicted_rows(predictions), partial=True).summary()
+    rows = whole_frames(predicted_rows(predictions))
+    return score_rows(corpus, split, rows, partial=True).summary()

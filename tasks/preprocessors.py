@@ -8,10 +8,10 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from d3st_jax.data.examples import training_frames
+from d3st_jax.data.examples import kept_frames, training_frames
 from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
 from d3st_jax.data.vocabulary import EOS_ID
-from d3st_jax.data.writer import Example, user_frames
+from d3st_jax.data.writer import Example
 from d3st_jax.dialogue.records import Dialogue
 from d3st_jax.errors import InputError
 from d3st_jax.tasks import state
@@ -52,8 +52,8 @@ def write_examples(dataset: tf.data.Dataset, *, task_name: str) -> tf.data.Datas
                 for part in range(writer.examples_per_frame)
             ]
         else:
-            frames = user_frames(dialogue, accumulate_slots=task.accumulate_slots)
-            examples = [writer.for_decoding(frame) for frame in frames if writer.keeps(frame)]
+            frames = writer.asked(kept_frames(task, writer, dialogue))
+            examples = [writer.for_decoding(frame) for frame in frames]
         return np.array([msgspec.json.encode(example) for example in examples], object)
 
     def expand(features: _Features) -> tf.data.Dataset:

@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kst_extraction", choices=EXTRACTION_RULES, default="question")
     add("--keep_confirmations", action="store_true", help="count requests that propose a value")
     add("--ksts_from_scored_split", action="store_true", help="let prompts quote their own split")
+    add("--demonstrations", metavar="FILE", help="SDT's, in place of those from the train split")
     add = parser.add_argument_group("MultiWOZ").add_argument
     add("--left_out_domain", metavar="DOMAIN", help="left out of train; alone in dev and test")
     add(
@@ -88,6 +89,7 @@ def _task(args: argparse.Namespace, kind: str, *, training: bool) -> Task:
         kst_extraction=args.kst_extraction,
         keep_confirmations=args.keep_confirmations,
         ksts_from_scored_split=args.ksts_from_scored_split,
+        demonstrations=args.demonstrations,
         left_out_domain=args.left_out_domain,
         active_domains_only=args.active_domains_only,
         domain_prefix=not args.no_domain_prefix,

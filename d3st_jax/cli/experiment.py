@@ -95,6 +95,11 @@ class Experiment:
         """Gives the experiment with some macros changed."""
         return dataclasses.replace(self, macros={**self.macros, **macros})
 
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Picks those of the built-in engine's macros that are not at their defaults."""
+        defaults = _defaults("defaults") | _defaults("engines/builtin")
+        return [name for name in names if self.macros[name] != defaults[name].value]
+
     def path(self, name: str) -> Path:
         """Gives a macro that names a local file or folder."""
         text = self.get(name, str)

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from d3st_jax.data.domains import MAIN_DOMAINS
 from d3st_jax.data.grounding import mining_inputs
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.dialogue.records import MAIN_DOMAINS
 from d3st_jax.errors import InputError, check_at_least, check_choice
 from d3st_jax.prompts.extraction import EXTRACTION_RULES
 from d3st_jax.prompts.format import Ksts

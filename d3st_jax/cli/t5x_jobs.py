@@ -12,7 +12,7 @@ import jax
 import msgspec
 from jax.experimental import multihost_utils
 
-from d3st_jax.cli import builtin_engine, seqio_route
+from d3st_jax.cli import builtin_engine, seqio_route, t5_network
 from d3st_jax.cli.experiment import Experiment
 from d3st_jax.data.batches import TaskSource
 from d3st_jax.data.examples import decoding_examples, training_examples
@@ -110,7 +110,7 @@ class DecodingJob(Job):
         self.inference = builtin_engine.Inference(
             self._with_defaults, every_variant=command == "eval"
         )
-        self.model = self.inference.model
+        self.model = t5_network.open_checkpoint(experiment, experiment.get("CHECKPOINT_PATH", str))
         examples = list(self.inference.examples.values())
         tokenizer = Tokenizer(self.model.vocabulary, experiment.lengths)
         for example in (example for of_variant in examples for example in of_variant):
@@ -128,7 +128,7 @@ class DecodingJob(Job):
             if experiment.macros[name] is not None:
                 raise InputError(f"{experiment.task_name} cannot honour {name}. Remove it.")
         checkpoint = experiment.get("CHECKPOINT_PATH", str)
-        self.model = builtin_engine.open_checkpoint(experiment, checkpoint)
+        self.model = t5_network.open_checkpoint(experiment, checkpoint)
         self.split = experiment.get("SPLIT", str)
         provider = seqio_route.open_provider(experiment, self.model.vocabulary)
         check_choice("split", self.split, provider.splits)
@@ -153,12 +153,12 @@ class TrainingJob(Job):
                 f"T5X cuts a batch into {rows} equal parts, for devices and NUM_MICROBATCHES. "
                 "Make BATCH_SIZE a multiple of that."
             )
-        identity = builtin_engine.run_identity(experiment, "t5x")
+        identity = builtin_engine.run_identity(experiment, "t5x", t5_network.DEFINING_MACROS)
         identity |= {name: experiment.macros[name] for name in _DEFINING_MACROS}
         run_folder.check_resumable(self.folder, identity)
         self.tasks = seqio_route.own_tasks(experiment)
         corpora = [task.open_corpus() for task in self.tasks]
-        self.model = builtin_engine.initial_model(experiment)
+        self.model = t5_network.initial_model(experiment)
         provider = seqio_route.open_provider(experiment, self.model.vocabulary, corpora)
         seqio_route.check_training_data(experiment, provider)
         self.has_dev_split = "validation" in provider.splits

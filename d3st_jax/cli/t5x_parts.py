@@ -15,7 +15,7 @@ from jax.sharding import NamedSharding
 from t5x import metrics, models, utils
 from t5x.examples.t5 import network as t5
 
-from d3st_jax.cli import builtin_engine, gin_files, t5x_jobs
+from d3st_jax.cli import gin_files, t5_network, t5x_jobs
 from d3st_jax.cli.experiment import Experiment
 from d3st_jax.cli.t5x_jobs import DecodingJob, Job, TrainingJob
 from d3st_jax.errors import InputError
@@ -163,7 +163,7 @@ class Restorer:
         """Gives the state for inference."""
         job = open_job()
         is_opened = path == checkpoint_path()
-        model = job.model if is_opened else builtin_engine.open_checkpoint(job.experiment, path)
+        model = job.model if is_opened else t5_network.open_checkpoint(job.experiment, path)
         params = _load(model, self._partitioner, self._partitioner.get_mesh_axes(self._shapes))
         step = jnp.int32(model.card.step if model.card else 0)
         return self._shapes.replace_params(params).replace_step(step)

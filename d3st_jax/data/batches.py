@@ -12,6 +12,7 @@ import numpy as np
 
 from d3st_jax.data.examples import Examples
 from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
+from d3st_jax.data.words import WordTokenizer
 from d3st_jax.errors import InputError
 
 LENGTH_BUCKETS = (32, 64, 96, 128, 192, 256, 320, 384, 448, 512, 640, 768, 1024, 1280, 1536, 2048)
@@ -55,7 +56,9 @@ class Source(Protocol):
 class TaskSource:
     """Our tasks' examples, newly shuffled each epoch. A mixture's tasks count by their sizes."""
 
-    def __init__(self, tasks: Sequence[Examples], tokenizer: Tokenizer, seed: int) -> None:
+    def __init__(
+        self, tasks: Sequence[Examples], tokenizer: Tokenizer | WordTokenizer, seed: int
+    ) -> None:
         self._tasks = tasks
         self._tokenizer = tokenizer
         self._seed = seed

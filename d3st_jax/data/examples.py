@@ -5,6 +5,9 @@ import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 
+import msgspec
+
+from d3st_jax.data.demonstrations import with_demonstrations
 from d3st_jax.data.domains import DomainRule, leaving_out
 from d3st_jax.data.grounding import decoding_ksts, training_ksts
 from d3st_jax.data.idle import idle_frames
@@ -22,6 +25,7 @@ __all__ = [
     "Examples",
     "decoding_examples",
     "decoding_writer",
+    "kept_frames",
     "training_examples",
     "training_frames",
     "training_writer",
@@ -75,9 +79,16 @@ def training_examples(
 
 def training_frames(task: Task, writer: ExampleWriter, dialogue: Dialogue) -> list[UserFrame]:
     """Gives the frames that a dialogue adds to training: its own, then any idle ones."""
-    if not (frames := _frames(task, writer, dialogue)):
+    if task.few_shot_share and not _is_few_shot(task, dialogue):
+        return []
+    if not (frames := kept_frames(task, writer, dialogue)):
         return []  # Unlabelled, which does not mean that it is about nothing.
-    return frames + idle_frames(dialogue, writer.services, share=task.idle_examples, seed=task.seed)
+    frames += idle_frames(dialogue, writer.services, share=task.idle_examples, seed=task.seed)
+    return writer.asked(frames)
+
+
+def _is_few_shot(task: Task, dialogue: Dialogue) -> bool:
+    return random.Random(f"few_shot/{task.seed}/{dialogue.id}").random() < task.few_shot_share
 
 
 def decoding_examples(
@@ -91,7 +102,7 @@ def decoding_examples(
     validation: bool = False,
     corpus: Corpus | None = None,
 ) -> Examples:
-    """Gives a split in the decoding format, one example a frame.
+    """Gives a split in the decoding format, with one example a frame, or one for each slot.
 
     Args:
         limit: Takes dialogues in a random order until there are this many frames.
@@ -110,9 +121,9 @@ def decoding_examples(
     for dialogue in dialogues:
         if limit is not None and len(frames) >= limit:
             break
-        frames += _frames(task, writer, dialogue)
+        frames += kept_frames(task, writer, dialogue)
     _check_not_empty(frames, task, corpus, split)
-    frames = frames if whole_dialogues else frames[:limit]
+    frames = writer.asked(frames if whole_dialogues else frames[:limit])
     return Examples(corpus=corpus, writer=writer, frames=frames, for_training=False)
 
 
@@ -123,6 +134,8 @@ def training_writer(
     corpus, split = corpus or task.open_corpus(), split_name(split)
     corpus.services(split, variant)  # A wrong name should not wait for the mining.
     ksts, recipe = training_ksts(task, corpus)
+    if get_format(task.prompts).uses_demonstrations:
+        ksts, recipe = with_demonstrations(ksts, recipe, task, corpus, scored=None)
     return _writer(task, corpus, split, variant, task.prompts, ksts, recipe, testing=False)
 
 
@@ -139,6 +152,8 @@ def decoding_writer(
     corpus.services(split, variant)
     prompts = task.validation_format if validation else task.decoding_format
     ksts, recipe = decoding_ksts(task, corpus, prompts, split)
+    if get_format(prompts).uses_demonstrations:
+        ksts, recipe = with_demonstrations(ksts, recipe, task, corpus, scored=split)
     return _writer(task, corpus, split, variant, prompts, ksts, recipe, testing=not validation)
 
 
@@ -183,10 +198,11 @@ def _domains(task: Task, *, testing: bool) -> tuple[DomainRule, dict[str, str]]:
     if task.corpus != "multiwoz":
         return rule, recipe
     if domain := task.left_out_domain:
+        testing = testing or task.few_shot_share > 0
         described = task.decode_domains if testing else task.domains
-        rule = leaving_out(domain, described=described, testing=testing)
+        rule = leaving_out(domain, described=described, testing=testing, rule=task.left_out_rule)
         recipe["left_out_domain"] = domain
-        recipe["turns"] = "left-out domain" if testing else "seen domains"
+        recipe[task.left_out_rule] = "left-out domain" if testing else "seen domains"
         recipe["described_domains"] = described
     if task.active_domains_only:
         recipe["domains"] = "active (reveals the gold domains)"
@@ -198,8 +214,15 @@ def _domains(task: Task, *, testing: bool) -> tuple[DomainRule, dict[str, str]]:
     return rule, recipe
 
 
-def _frames(task: Task, writer: ExampleWriter, dialogue: Dialogue) -> list[UserFrame]:
-    return list(filter(writer.keeps, user_frames(dialogue, accumulate_slots=task.accumulate_slots)))
+def kept_frames(task: Task, writer: ExampleWriter, dialogue: Dialogue) -> list[UserFrame]:
+    """Gives a dialogue's labelled frames, without whatever goes with a left-out domain."""
+    frames = user_frames(dialogue, accumulate_slots=task.accumulate_slots)
+    if (rule := writer.domains).unlabelled:
+        (service,) = writer.services.values()
+        if not rule.keeps_dialogue(service, [frame.state for frame in frames]):
+            return []
+        frames = [msgspec.structs.replace(f, state=rule.labels(service, f.state)) for f in frames]
+    return list(filter(writer.keeps, frames))
 
 
 def _check_not_empty(frames: Sequence[UserFrame], task: Task, corpus: Corpus, split: str) -> None:

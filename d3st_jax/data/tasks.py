@@ -4,9 +4,10 @@ import dataclasses
 import os
 from pathlib import Path
 
-from d3st_jax.data.domains import MAIN_DOMAINS
+from d3st_jax.data.domains import LEFT_OUT_RULES
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus
+from d3st_jax.dialogue.records import MAIN_DOMAINS
 from d3st_jax.errors import InputError, check_choice
 from d3st_jax.prompts import format_names, get_format
 from d3st_jax.prompts.extraction import EXTRACTION_RULES
@@ -39,7 +40,11 @@ class Task:
         kst_table: A table to take training KSTs from, in place of the training split.
         decode_kst_table: The same for testing.
         ksts_from_scored_split: Lets test prompts quote the split being scored.
+        demonstrations: A file of demonstrations, in place of those from the training split.
         left_out_domain: A MultiWOZ domain that training never sees and testing is confined to.
+        left_out_rule: What is left out with it: the `turns` with a value in it, or its `labels`.
+        few_shot_share: If above 0, training takes this share of the left-out domain's dialogues,
+            as testing would, and no others.
         domains: What training prompts then describe: `seen` (strategy A) or `all` (B).
         decode_domains: What test prompts then describe: `seen`, `all` or `unseen` (C).
         active_domains_only: Describes only domains with a gold value, which reveals them.
@@ -60,7 +65,10 @@ class Task:
     kst_table: str | None = None
     decode_kst_table: str | None = None
     ksts_from_scored_split: bool = False
+    demonstrations: str | None = None
     left_out_domain: str | None = None
+    left_out_rule: str = "turns"
+    few_shot_share: float = 0.0
     domains: str = "seen"
     decode_domains: str = "unseen"
     active_domains_only: bool = False
@@ -71,10 +79,9 @@ class Task:
         check_choice("KST extraction rule", self.kst_extraction, EXTRACTION_RULES)
         if type(self.seed) is not int:
             raise InputError(f"seed must be a whole number, but is {self.seed!r}.")
-        if type(self.idle_examples) not in (int, float) or not 0 <= self.idle_examples <= 1:
-            raise InputError(
-                f"idle_examples is a share, from 0 to 1, but is {self.idle_examples!r}. Try 0.5."
-            )
+        for name in ("idle_examples", "few_shot_share"):
+            if type(share := getattr(self, name)) not in (int, float) or not 0 <= share <= 1:
+                raise InputError(f"{name} is a share, from 0 to 1, but is {share!r}. Try 0.5.")
         for switch in _SWITCHES:
             if not isinstance(value := getattr(self, switch), bool):
                 raise InputError(f"{switch} must be True or False, but is {value!r}.")
@@ -94,8 +101,16 @@ class Task:
                     f"{used.name} prompts hold no KSTs, so the table {table} would go unused. "
                     "Choose a format with KSTs, such as turn, or name no table."
                 )
+        if self.demonstrations and not (trained.uses_demonstrations or decoded.uses_demonstrations):
+            raise InputError(
+                f"{decoded.name} prompts hold no demonstrations, so {self.demonstrations} would go "
+                "unused. Choose sdt_seq or sdt_ind, or name no file."
+            )
 
     def _check_domains(self) -> None:
+        check_choice("rule for leaving out", self.left_out_rule, LEFT_OUT_RULES)
+        if self.few_shot_share and self.left_out_domain is None:
+            raise InputError("few_shot_share is a share of one domain. Set left_out_domain too.")
         for domains in (self.domains, self.decode_domains):
             check_choice("set of domains", domains, ("all", "seen", "unseen"))
         if self.domains == "unseen":
@@ -134,7 +149,7 @@ class Task:
 
 def _same_targets(first: str, second: str) -> bool:
     a, b = type(get_format(first)), type(get_format(second))
-    return a.target is b.target and a.parse is b.parse
+    return a.target is b.target and a.parse is b.parse and a.per_slot == b.per_slot
 
 
 def _table() -> dict[str, tuple[dict[str, object], ...]]:

@@ -62,34 +62,38 @@ class Tokenizer:
 
     def for_training(self, example: Example) -> Tokens | None:
         """Gives an example's tokens, or None if it is too long to learn from."""
-        prompt = self._encode_prompt(example.prompt)
-        turns = self._newest_turns(example, self.lengths.inputs - len(prompt) - 1)
+        prompt, ending = self._around(example)
+        turns = self._newest_turns(example, self.lengths.inputs - len(prompt) - len(ending))
         targets = [*self.vocabulary.encode(example.targets), EOS_ID]
         shortened = len(turns) < len(example.context)
         if not turns or len(targets) > self.lengths.targets or (shortened and self._drop_overlong):
             return None
-        return Tokens(_joined(prompt, turns), targets, shortened)
+        return Tokens(_joined(prompt, *turns, ending), targets, shortened)
 
     def for_decoding(self, example: Example) -> Tokens:
         """Gives an example's input, and no target. Unlike in training, none can be left out."""
-        prompt = self._encode_prompt(example.prompt)
-        room = self.lengths.inputs - len(prompt) - 1
+        prompt, ending = self._around(example)
+        room = self.lengths.inputs - len(prompt) - len(ending)
         if turns := self._newest_turns(example, room):
-            return Tokens(_joined(prompt, turns), [], len(turns) < len(example.context))
+            return Tokens(_joined(prompt, *turns, ending), [], len(turns) < len(example.context))
         self.check_prompt(example)
         # The newest turn is too long even alone, so it keeps its speaker and its last words.
         speaker, *words = self._encode_turn(example.context[-1])
-        return Tokens(_joined(prompt, [[speaker, *words[1 - room :]]]), [], shortened=True)
+        return Tokens(_joined(prompt, [speaker], words[1 - room :], ending), [], shortened=True)
 
     def check_prompt(self, example: Example) -> None:
         """Refuses a schema that leaves no room for a conversation."""
-        size = len(self._encode_prompt(example.prompt))
+        size = sum(map(len, self._around(example))) - 1
         if size + _LEAST_CONTEXT >= self.lengths.inputs:
             raise InputError(
                 f"The schema of {example.service} takes {size} tokens, but an input may have only "
                 f"{self.lengths.inputs}, the conversation included. Shorten its descriptions, "
                 "split the service, or raise the input length in TASK_FEATURE_LENGTHS."
             )
+
+    def _around(self, example: Example) -> tuple[list[int], list[int]]:
+        """Gives the tokens before the conversation, and those after it."""
+        return self._encode_prompt(example.prompt), [*self._encode_turn(example.suffix), EOS_ID]
 
     def _newest_turns(self, example: Example, room: int) -> list[list[int]]:
         turns = []
@@ -100,9 +104,8 @@ class Tokenizer:
         return turns[::-1]
 
 
-def _joined(prompt: list[int], turns: list[list[int]]) -> list[int]:
-    tokens = list(prompt)
-    for turn in turns:
-        tokens += turn
-    tokens.append(EOS_ID)
+def _joined(*pieces: list[int]) -> list[int]:
+    tokens = []
+    for piece in pieces:
+        tokens += piece
     return tokens

@@ -58,6 +58,10 @@ class Vocabulary:
             raise InputError(f"{path} does not have padding at id 0 and </s> at 1. {remedy}")
         return vocabulary
 
+    def save(self, folder: Path) -> None:
+        """Writes the vocabulary into a model's folder."""
+        (folder / VOCABULARY_FILE).write_bytes(self.proto)
+
     def __len__(self) -> int:
         return self._processor.get_piece_size()
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -25,6 +25,7 @@ class UserFrame(Record, frozen=True, kw_only=True):
     Attributes:
         turn: The user turn's position among all turns, from 0.
         context: The turns as `format_turn` writes them, oldest first.
+        slot: The one slot that is asked for, in a format that takes them one at a time.
     """
 
     dialogue_id: str
@@ -32,6 +33,7 @@ class UserFrame(Record, frozen=True, kw_only=True):
     service: str
     context: tuple[str, ...]
     state: State = State()
+    slot: str | None = None
 
 
 def user_frames(dialogue: Dialogue, *, accumulate_slots: bool = False) -> list[UserFrame]:
@@ -64,6 +66,7 @@ class Example(Record, frozen=True, kw_only=True):
     Attributes:
         prompt: The part that describes the schema.
         context: The turns that follow it, oldest first.
+        suffix: What follows those.
 
     The other attributes are those of `Row`.
     """
@@ -74,16 +77,18 @@ class Example(Record, frozen=True, kw_only=True):
     service: str
     prompt: str
     context: tuple[str, ...]
+    suffix: str = ""
     targets: str
     legend: Legend
     format: str
     variant: str | None = None
+    rows_in_frame: int = 1
     recipe: dict[str, str] = msgspec.field(default_factory=dict)
 
     @property
     def inputs(self) -> str:
         """The whole input."""
-        return " ".join((self.prompt, *self.context) if self.prompt else self.context)
+        return " ".join(filter(None, (self.prompt, *self.context, self.suffix)))
 
     def row(self, prediction: str | None = None) -> Row:
         """Gives the example's line in an examples or predictions file."""
@@ -98,6 +103,7 @@ class Example(Record, frozen=True, kw_only=True):
             format=self.format,
             variant=self.variant,
             legend=self.legend,
+            rows_in_frame=self.rows_in_frame,
             recipe=self.recipe,
             prediction=prediction,
         )
@@ -125,7 +131,7 @@ class ExampleWriter:
     _narrowed: dict[tuple[str, frozenset[str] | None], Service] = dataclasses.field(
         default_factory=dict, init=False, repr=False, compare=False
     )
-    _decoding_prompts: dict[tuple[str, str, frozenset[str] | None], Prompt] = dataclasses.field(
+    _decoding_prompts: dict[tuple[object, ...], Prompt] = dataclasses.field(
         default_factory=dict, init=False, repr=False, compare=False
     )
 
@@ -141,22 +147,31 @@ class ExampleWriter:
         """Says whether a frame is to be written at all, given any left-out domain."""
         return self.domains.keeps(self._service(frame), frame.state)
 
+    def asked(self, frames: Sequence[UserFrame]) -> list[UserFrame]:
+        """Gives the frames as the format asks for them: whole, or each once for every slot."""
+        if not get_format(self.prompts).per_slot:
+            return list(frames)
+        return [
+            msgspec.structs.replace(frame, slot=slot)
+            for frame in frames
+            for slot in [slot.name for slot in self._described(frame).slots] or [None]
+        ]
+
     def for_training(self, frame: UserFrame, draw: int = 0, part: int = 0) -> Example:
         """Writes an example with draws of its own. `draw` is an epoch or any other number."""
         example_id = _frame_id(frame) + (f"/{part}" if self.examples_per_frame > 1 else "")
-        revealed = self.domains.revealed(self._service(frame), frame.state)
-        prompt = self._prompt(frame, revealed, f"{self.seed}/{draw}/{example_id}", part)
+        prompt = self._prompt(frame, f"{self.seed}/{draw}/{example_id}", part)
         return self._example(example_id, frame, prompt)
 
     def for_decoding(self, frame: UserFrame) -> Example:
         """Writes an example with the draws that its dialogue keeps for its service."""
         revealed = self.domains.revealed(self._service(frame), frame.state)
-        key = (frame.dialogue_id, frame.service, revealed)
+        key = (frame.dialogue_id, frame.service, frame.slot, revealed)
         if (prompt := self._decoding_prompts.get(key)) is None:
             if len(self._decoding_prompts) >= _MOST_KEPT_PROMPTS:
                 self._decoding_prompts.clear()
             service = self.original_names.get(frame.service, frame.service)
-            prompt = self._prompt(frame, revealed, f"{self.seed}/{frame.dialogue_id}/{service}", 0)
+            prompt = self._prompt(frame, f"{self.seed}/{frame.dialogue_id}/{service}", 0)
             self._decoding_prompts[key] = prompt
         return self._example(_frame_id(frame), frame, prompt)
 
@@ -171,14 +186,19 @@ class ExampleWriter:
         check_choice("service", frame.service, self.services)
         return self.services[frame.service]
 
-    def _prompt(
-        self, frame: UserFrame, revealed: frozenset[str] | None, seed: str, part: int
-    ) -> Prompt:
-        key = (frame.service, revealed)
+    def _described(self, frame: UserFrame) -> Service:
+        service = self._service(frame)
+        key = (frame.service, self.domains.revealed(service, frame.state))
         if key not in self._narrowed:
-            self._narrowed[key] = self.domains.narrow(self._service(frame), revealed)
-        ksts = self._ksts[frame.service]
-        return get_format(self.prompts).prompt(self._narrowed[key], ksts, random.Random(seed), part)
+            self._narrowed[key] = self.domains.narrow(service, key[1])
+        return self._narrowed[key]
+
+    def _prompt(self, frame: UserFrame, seed: str, part: int) -> Prompt:
+        service, ksts = self._described(frame), self._ksts[frame.service]
+        if frame.slot is not None:
+            alone = tuple([slot for slot in service.slots if slot.name == frame.slot])
+            service = msgspec.structs.replace(service, slots=alone, intents=())
+        return get_format(self.prompts).prompt(service, ksts, random.Random(seed), part)
 
     def _example(self, example_id: str, frame: UserFrame, prompt: Prompt) -> Example:
         return Example(
@@ -188,10 +208,12 @@ class ExampleWriter:
             service=frame.service,
             prompt=prompt.text,
             context=frame.context,
+            suffix=prompt.suffix,
             targets=get_format(self.prompts).target(frame.state, prompt.legend),
             legend=prompt.legend,
             format=self.prompts,
             variant=self.variant,
+            rows_in_frame=1 if frame.slot is None else len(self._described(frame).slots),
             recipe=self.recipe,
         )
 
@@ -208,8 +230,9 @@ def has_questions(services: Iterable[Service]) -> bool:
 def _with_questions(ksts: Ksts, service: Service) -> Ksts:
     slots = {s.name: s.example_questions for s in service.slots if s.example_questions}
     intents = {i.name: i.example_questions for i in service.intents if i.example_questions}
-    return Ksts({**ksts.slots, **slots}, {**ksts.intents, **intents})
+    return Ksts({**ksts.slots, **slots}, {**ksts.intents, **intents}, ksts.demonstrations)
 
 
 def _frame_id(frame: UserFrame) -> str:
-    return f"{frame.dialogue_id}/{frame.turn}/{frame.service}"
+    whole = f"{frame.dialogue_id}/{frame.turn}/{frame.service}"
+    return whole if frame.slot is None else f"{whole}/{frame.slot}"

@@ -24,7 +24,7 @@ def request_for(example: Example, inputs: list[int], tokenizer: Tokenizer) -> Re
     """Asks for an example's output. Until its dialogue has one, the hint is the empty state."""
     empty = get_format(example.format).target(State(), example.legend)
     hint = [*tokenizer.vocabulary.encode(empty), EOS_ID]
-    thread = (example.dialogue_id, example.service)
+    thread = (example.dialogue_id, example.service, *example.legend.slots)
     return Request(inputs, hint, thread, example.legend, example.format)
 
 

@@ -9,6 +9,8 @@ USER = "USER"
 SYSTEM = "SYSTEM"
 NO_INTENT = "NONE"
 DONTCARE = "dontcare"
+# The domains of MultiWOZ that its test split holds.
+MAIN_DOMAINS = ("attraction", "hotel", "restaurant", "taxi", "train")
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):

@@ -12,6 +12,7 @@ from d3st_jax import __version__
 from d3st_jax.data.tasks import Task
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.vocabulary import VOCABULARY_FILE, Vocabulary
+from d3st_jax.data.words import Words
 from d3st_jax.errors import InputError
 from d3st_jax.files import read_json, write_json
 from d3st_jax.models import huggingface, t5x_format
@@ -34,6 +35,7 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     """What a saved model knows beside its weights and vocabulary.
 
     Attributes:
+        network: `t5` or `trade`.
         prompts: The format that it was trained on, or None for another project's task.
         decode_prompts: The format that it is to be decoded with.
         task: The task or mixture that it was trained on.
@@ -44,6 +46,7 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
 
     model_version: int = MODEL_VERSION
     written_by: str = f"d3st-jax {__version__}"
+    network: str = "t5"
     task: str | None = None
     prompts: str | None = None
     decode_prompts: str | None = None
@@ -55,11 +58,12 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     validations: tuple[Validation, ...] = ()
 
     @classmethod
-    def of(cls, name: str, task: Task | None, lengths: Lengths) -> "ModelCard":
+    def of(cls, name: str, task: Task | None, lengths: Lengths, network: str = "t5") -> "ModelCard":
         """Describes a model that is about to be trained."""
         if task is None:
             return cls(task=name, lengths=lengths)
         return cls(
+            network=network,
             task=name,
             prompts=task.prompts,
             decode_prompts=task.decoding_format,
@@ -116,7 +120,8 @@ def checkpoints(run: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), run / match[0]) for match in found if match))
 
 
-def _best_checkpoint(run: Path) -> Path | None:
+def best_checkpoint(run: Path) -> Path | None:
+    """Gives a run's best checkpoint, or None for a folder that has none."""
     if not (by_step := checkpoints(run)):
         return None
     latest = by_step[max(by_step)]
@@ -156,10 +161,15 @@ def open_model(name: str | Path, vocabulary: str | Path | None = None) -> Model:
         vocabulary: Where to find one if the model has none, as T5X's checkpoints do not.
     """
     named = _locate(name)
-    folder = _best_checkpoint(named) or named
+    folder = best_checkpoint(named) or named
     # A T5X run keeps these beside its checkpoints, not in them.
     homes = [folder, folder.parent] if folder.name.startswith("checkpoint_") else [folder]
     card = next((read_card(home) for home in homes if (home / CARD_FILE).exists()), None)
+    if card and card.network != "t5":
+        raise InputError(
+            f"{named} is a TRADE model, but a T5 is needed here. TRADE decodes with "
+            "`d3st infer` or `d3st eval` and --gin_file=gin/multiwoz/trade.gin."
+        )
     if t5x_format.is_checkpoint(folder):
         weights = t5x_format.read_weights(folder)
     elif (folder / "config.json").exists():
@@ -182,9 +192,11 @@ def open_model(name: str | Path, vocabulary: str | Path | None = None) -> Model:
     return Model(config=weights.config(), vocabulary=tokens, weights=weights, card=card)
 
 
-def write_model(folder: Path, params: Params, vocabulary: Vocabulary, card: ModelCard) -> None:
+def write_model(
+    folder: Path, params: Params, vocabulary: Vocabulary | Words, card: ModelCard
+) -> None:
     """Fills a folder with a model, which is also a T5X checkpoint. Every process must call it."""
     t5x_format.write_weights(folder, params, card.step)
     if jax.process_index() == 0:
-        (folder / VOCABULARY_FILE).write_bytes(vocabulary.proto)
+        vocabulary.save(folder)
         write_json(folder / CARD_FILE, card)

@@ -1,6 +1,6 @@
 """Prompt formats, their parsers, and the knowledge-seeking turns (KSTs) they draw on."""
 
-from d3st_jax.prompts import grounded  # noqa: F401 (importing it registers its formats)
+from d3st_jax.prompts import grounded, sdt, t5dst, trade  # noqa: F401 (they register formats)
 from d3st_jax.prompts.d3st import D3stFormat
 from d3st_jax.prompts.format import PromptFormat, format_names, get_format, register_format
 

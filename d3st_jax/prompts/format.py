@@ -7,15 +7,26 @@ from typing import ClassVar, Literal, TypeVar
 
 import msgspec
 
-from d3st_jax.dialogue.records import Record, Service, State
+from d3st_jax.dialogue.records import Record, Service, State, Turn
 from d3st_jax.errors import InputError, check_choice
 
 
-class Ksts(Record, frozen=True):
-    """One service's KSTs, by slot or intent name. An item without any may be absent."""
+class Demonstration(Record, frozen=True, forbid_unknown_fields=True):
+    """One or a few turns, and the value that they give each of some slots."""
+
+    turns: tuple[Turn, ...]
+    slot_values: dict[str, str]
+
+
+class Ksts(Record, frozen=True, omit_defaults=True):
+    """What a service's prompt may quote: KSTs by slot or intent name, and demonstrations.
+
+    An item without any may be absent.
+    """
 
     slots: Mapping[str, Sequence[str]] = {}
     intents: Mapping[str, Sequence[str]] = {}
+    demonstrations: Sequence[Demonstration] = ()
 
 
 class Legend(Record, frozen=True):
@@ -33,10 +44,11 @@ class Legend(Record, frozen=True):
 
 
 class Prompt(Record, frozen=True):
-    """The part of a model's input that comes before the conversation, and its legend."""
+    """What a model reads before the conversation, its legend, and anything that comes after."""
 
     text: str
     legend: Legend
+    suffix: str = ""
 
 
 class Parsed(Record, frozen=True):
@@ -56,12 +68,19 @@ class PromptFormat(abc.ABC):
         examples_per_frame: How many examples a frame gives. A format with several is for
             training only.
         decoded_as: The format that a model trained on this one is tested with by default.
+        per_slot: Whether a frame gives an example for each slot. `prompt` then gets the service
+            with that slot alone, and the scorer gathers the answers into one state.
+        slots_only: Whether targets lack the intent and requests, which are then not scored.
+        uses_demonstrations: Whether `prompt` needs `ksts.demonstrations`.
     """
 
     name: ClassVar[str]
     kst_source: ClassVar[Literal["none", "corpus", "table"]] = "none"
     examples_per_frame: ClassVar[int] = 1
     decoded_as: ClassVar[str] = "d3st"
+    per_slot: ClassVar[bool] = False
+    slots_only: ClassVar[bool] = False
+    uses_demonstrations: ClassVar[bool] = False
 
     @abc.abstractmethod
     def prompt(self, service: Service, ksts: Ksts, rng: random.Random, part: int = 0) -> Prompt:

@@ -9,8 +9,9 @@ from d3st_jax.dialogue.records import DONTCARE, NO_INTENT, State
 from d3st_jax.prompts.format import Legend, Parsed
 from d3st_jax.prompts.text import as_tokenised, format_phrase
 
+NO_SUCH_OPTION = "unknown"
+
 _SEPARATOR = " || "
-_NO_SUCH_OPTION = "unknown"
 _PAIR_START = re.compile(r"(?<! \|\|)\s(?=\d+=)")
 _SYNTAX_IN_VALUE = re.compile(r"\|(?=\|)|\s\d+(?==)")
 _NOT_IN_SPELLING = re.compile(r"[\s']")
@@ -54,17 +55,19 @@ def _spelling(value: str) -> str:
     return _NOT_IN_SPELLING.sub("", value.lower())
 
 
-def _label(value: str, index: int, options: Sequence[str]) -> str:
+def find_option(value: str, options: Sequence[str]) -> int | None:
     """Finds a value among the options, if need be without case, spaces and apostrophes."""
     if value in options and value != DONTCARE:
-        return f"{index}{option_letters(options.index(value))}"
-    spelling = _spelling(value)
-    if spelling == DONTCARE:
-        return DONTCARE
-    for position, option in enumerate(options):
-        if _spelling(option) == spelling:
-            return f"{index}{option_letters(position)}"
-    return _NO_SUCH_OPTION
+        return options.index(value)
+    if not options or (spelling := _spelling(value)) == DONTCARE:
+        return None
+    return next((i for i, option in enumerate(options) if _spelling(option) == spelling), None)
+
+
+def _label(value: str, index: int, options: Sequence[str]) -> str:
+    if (position := find_option(value, options)) is not None:
+        return f"{index}{option_letters(position)}"
+    return DONTCARE if _spelling(value) == DONTCARE else NO_SUCH_OPTION
 
 
 def parse_target(text: str, legend: Legend) -> Parsed:

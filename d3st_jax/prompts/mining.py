@@ -7,7 +7,7 @@ from typing import Literal
 from d3st_jax.dialogue.records import SYSTEM, USER, Dialogue, Record, Service
 from d3st_jax.errors import check_choice
 from d3st_jax.prompts.extraction import EXTRACTION_RULES
-from d3st_jax.prompts.format import Ksts
+from d3st_jax.prompts.format import Demonstration, Ksts
 
 _INTENT_ACTS = {USER: "INFORM_INTENT", SYSTEM: "OFFER_INTENT"}
 
@@ -78,9 +78,15 @@ def mine_ksts(
 
 def rename_ksts(ksts: Ksts, source: Service, target: Service) -> Ksts:
     """Files a service's KSTs under the names of its variant, whose items match by position."""
-    slots = zip(source.slots, target.slots, strict=True)
+    slots = {old.name: new.name for old, new in zip(source.slots, target.slots, strict=True)}
     intents = zip(source.intents, target.intents, strict=True)
     return Ksts(
-        {new.name: ksts.slots[old.name] for old, new in slots if old.name in ksts.slots},
+        {new: ksts.slots[old] for old, new in slots.items() if old in ksts.slots},
         {new.name: ksts.intents[old.name] for old, new in intents if old.name in ksts.intents},
+        [
+            Demonstration(
+                each.turns, {slots[s]: v for s, v in each.slot_values.items() if s in slots}
+            )
+            for each in ksts.demonstrations
+        ],
     )

@@ -18,6 +18,7 @@ class Row(Record, frozen=True, kw_only=True, omit_defaults=True):
         service: The service's name, under the variant if there is one.
         format: The prompt format, whose parser reads `prediction` with `legend`.
         variant: The schema variant, or None for the corpus's own schema.
+        rows_in_frame: How many rows make up the frame's state, where each asks for one slot.
         recipe: Settings that bear on the score, such as where KSTs came from. They are copied
             into its signature.
     """
@@ -32,5 +33,6 @@ class Row(Record, frozen=True, kw_only=True, omit_defaults=True):
     format: str
     variant: str | None
     legend: Legend
+    rows_in_frame: int = 1
     recipe: dict[str, str] = msgspec.field(default_factory=dict)
     prediction: str | None = None

@@ -8,9 +8,12 @@ from d3st_jax.dialogue.records import USER, Turn
 
 # In the order of their token ids in the report's models.
 MARKERS = ("[intents]", "[system]", "[user]", "[states]", "[req_slots]")
+# Those of T5DST and SDT, which are spelt in ordinary tokens, as they were published.
+_SPELT_MARKERS = ("[slot]", "[domain]", "[PVs]", "[example]", "[slots]", "[context]", "[state]")
 
 _RESERVED = re.compile(
-    "|".join([*map(re.escape, MARKERS), "</s>", "<pad>", "<unk>", r"<extra_id_\d+>"]), re.IGNORECASE
+    "|".join([*map(re.escape, MARKERS + _SPELT_MARKERS), "</s>|<pad>|<unk>", r"<extra_id_\d+>"]),
+    re.IGNORECASE,
 )
 # SentencePiece deletes these, which would join the letters on either side.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f\x8f\x9f]")

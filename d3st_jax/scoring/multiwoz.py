@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from d3st_jax.dialogue.corpus import Corpus
-from d3st_jax.dialogue.records import State
+from d3st_jax.dialogue.records import MAIN_DOMAINS, State
 from d3st_jax.scoring.multiwoz_slots import SlotPairs, compare_slots
-from d3st_jax.scoring.multiwoz_states import DOMAINS, Convention, SlotKey, TurnRule
+from d3st_jax.scoring.multiwoz_states import Convention, SlotKey, TurnRule
 from d3st_jax.scoring.predictions import FrameKey, Predictions, pair_with_gold
 from d3st_jax.scoring.results import FrameResult, Measurements
 from d3st_jax.scoring.uncertainty import Figure
@@ -18,10 +18,10 @@ from d3st_jax.scoring.uncertainty import Figure
 _EPSILON = 1e-10  # The evaluator adds it to every denominator.
 
 # A turn's slots are counted by domain, with one more place for all the minor domains together.
-_PLACES = {domain: place for place, domain in enumerate(DOMAINS)}
-_MINOR = len(DOMAINS)
+_PLACES = {domain: place for place, domain in enumerate(MAIN_DOMAINS)}
+_MINOR = len(MAIN_DOMAINS)
 _GROUPS = {
-    **{f"except_{d}": [p for p in _PLACES.values() if p != _PLACES[d]] for d in DOMAINS},
+    **{f"except_{d}": [p for p in _PLACES.values() if p != _PLACES[d]] for d in MAIN_DOMAINS},
     **{f"only_{domain}": [place] for domain, place in _PLACES.items()},
 }
 
@@ -183,13 +183,15 @@ def measure_multiwoz(
         predictions = dataclasses.replace(predictions, frames={**predictions.frames, **gaps})
     paired = pair_with_gold(gold_split, predictions, lambda s: not partial and rule.decodes(s))
     keys = [key for key, _, _, _ in paired]
-    gold = [frame.state or State() for _, _, frame, _ in paired]
-    predicted = [frame.state or State() for _, _, _, frame in paired]
+    gold = [rule.scored(frame.state) for _, _, frame, _ in paired]
+    predicted = [rule.scored(frame.state) for _, _, _, frame in paired]
     convention = Convention.of(corpus.version)
     as_given = Convention.of(corpus.version, official=predictions.official)
     pairs = compare_slots(gold, convention, predicted, as_given, fuzzy)
     (service,) = gold_split.services.values()
-    schema = {convention.key(slot.name): slot.name for slot in service.slots}
+    schema = {
+        convention.key(slot.name): slot.name for slot in service.slots if rule.scores(slot.name)
+    }
     headline = f"only_{rule.only}" if rule.only else ""
     metrics, strict, figures = _summarise(keys, pairs, schema, headline)
     return Measurements(

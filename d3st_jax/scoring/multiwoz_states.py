@@ -4,12 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Self
 
-from d3st_jax.dialogue.records import DONTCARE, Frame, Split, State
+from d3st_jax.dialogue.records import DONTCARE, MAIN_DOMAINS, Frame, Split, State
 from d3st_jax.errors import InputError
 from d3st_jax.scoring.normalisation import normalise_slot
 from d3st_jax.scoring.predictions import FrameKey, Predictions, gold_frames
-
-DOMAINS = ("attraction", "hotel", "restaurant", "taxi", "train")
 
 # 2.2 marks these with `book`, and the evaluator keeps the mark. The schema's records have lost it.
 _BOOKING_SLOTS = frozenset(
@@ -55,9 +53,11 @@ class TurnRule:
     Attributes:
         blocked: A turn with a gold value in one of these domains is not decoded.
         only: The left-out domain, if the run is a test on it.
+        unlabelled: These domains' slots are not scored, on either side, as in TRADE.
     """
 
     blocked: frozenset[str] = frozenset()
+    unlabelled: frozenset[str] = frozenset()
     only: str | None = None
 
     @classmethod
@@ -65,15 +65,29 @@ class TurnRule:
         """Reads the rule from the settings that rows were made with."""
         if (domain := recipe.get("left_out_domain")) is None:
             return cls()
-        turns = recipe.get("turns", "left-out domain")
-        if domain not in DOMAINS or turns not in ("left-out domain", "seen domains"):
+        rule = "labels" if "labels" in recipe else "turns"
+        kept = recipe.get(rule, "left-out domain")
+        if domain not in MAIN_DOMAINS or kept not in ("left-out domain", "seen domains"):
             raise InputError(
-                f"The rows have left_out_domain {domain!r} and turns {turns!r}. Score one run at "
-                f"a time, with one of these left out: {', '.join(DOMAINS)}."
+                f"The rows have left_out_domain {domain!r} and {rule} {kept!r}. Score one run at "
+                f"a time, with one of these left out: {', '.join(MAIN_DOMAINS)}."
             )
-        if turns == "seen domains":  # Validation, which never sees the domain either.
-            return cls(blocked=frozenset({domain, "hospital", "police"}))
-        return cls(blocked=frozenset({*DOMAINS, "hospital", "police"} - {domain}), only=domain)
+        is_test = kept == "left-out domain"  # Or validation, which never sees the domain either.
+        apart = frozenset({*MAIN_DOMAINS} - {domain} if is_test else {domain})
+        apart |= {"hospital", "police"}
+        if rule == "labels":
+            return cls(unlabelled=apart | {"bus"})
+        return cls(blocked=apart, only=domain if is_test else None)
+
+    def scores(self, slot: str) -> bool:
+        """Says whether a slot such as `train-leaveat` is scored."""
+        return slot.partition("-")[0] not in self.unlabelled
+
+    def scored(self, state: State | None) -> State:
+        """Gives what is scored of a frame's state."""
+        if state is None or not self.unlabelled:
+            return state or State()
+        return State(slot_values={s: v for s, v in state.slot_values.items() if self.scores(s)})
 
     def decodes(self, gold: State) -> bool:
         """Says whether a turn gives an example."""

@@ -2,11 +2,11 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from d3st_jax.dialogue.records import USER, Dialogue, Frame, Split, State, Turn
 from d3st_jax.errors import InputError, suggest
-from d3st_jax.prompts.format import get_format
+from d3st_jax.prompts.format import Parsed, get_format
 from d3st_jax.prompts.rows import ROW_VERSION, Row
 
 # A dialogue's id, the user turn's position among all its turns, and the service.
@@ -23,6 +23,7 @@ class Predictions:
         recipe: Settings that bear on the score, for its signature.
         official: Whether slots are named, and `dontcare` is handled, as the official evaluator
             expects already. Otherwise they are as in the corpus's records.
+        slots_only: Whether the system predicts no intents or requests.
     """
 
     frames: Mapping[FrameKey, Frame]
@@ -30,6 +31,7 @@ class Predictions:
     faults: Mapping[FrameKey, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     recipe: Mapping[str, str] = dataclasses.field(default_factory=dict)
     official: bool = False
+    slots_only: bool = False
 
 
 def describe(key: FrameKey) -> str:
@@ -55,32 +57,57 @@ def parse_rows(rows: Iterable[Row]) -> list[Predictions]:
 
 
 def _parse_variant(variant: str | None, rows: Iterable[Row]) -> Predictions:
-    frames: dict[FrameKey, Frame] = {}
-    faults = {}
+    by_frame: dict[FrameKey, list[Row]] = collections.defaultdict(list)
     settings: set[tuple[str, str]] = set()
     for row in rows:
         check_row_version(row.row_version, f"Row {row.id}")
         if row.prediction is None:
             raise InputError(f'Row {row.id} has no "prediction". Add the model\'s output to it.')
-        key = (row.dialogue_id, row.turn, row.service)
-        prompt_format = get_format(row.format)
-        if key in frames:
-            remedy = (
-                f"{row.format} is for training only: decode with {prompt_format.decoded_as}."
-                if prompt_format.examples_per_frame > 1
-                else "Give each file once, and score one system at a time."
-            )
-            raise InputError(f"There are two predictions for {describe(key)}. {remedy}")
-        parsed = prompt_format.parse(row.prediction, row.legend)
-        frames[key] = Frame(row.service, parsed.state)
-        if parsed.faults:
-            faults[key] = parsed.faults
+        by_frame[row.dialogue_id, row.turn, row.service].append(row)
         settings.update(row.recipe.items(), [("prompts", row.format)])
     # Rows made under different settings can be scored together, but the signature must show it.
     recipe: dict[str, str] = {}
     for name, value in sorted(settings):
         recipe[name] = f"{recipe[name]}, {value}" if name in recipe else value
-    return Predictions(frames=frames, variant=variant, faults=faults, recipe=recipe)
+    parsed = {key: _parse_frame(key, group) for key, group in by_frame.items()}
+    formats = [get_format(value) for name, value in settings if name == "prompts"]
+    return Predictions(
+        frames={key: Frame(key[2], each.state) for key, each in parsed.items()},
+        variant=variant,
+        faults={key: each.faults for key, each in parsed.items() if each.faults},
+        recipe=recipe,
+        slots_only=any(prompt_format.slots_only for prompt_format in formats),
+    )
+
+
+def _parse_frame(key: FrameKey, rows: Sequence[Row]) -> Parsed:
+    """Parses a frame's row, or gathers the answers in its rows for each slot."""
+    first, prompt_format = rows[0], get_format(rows[0].format)
+    if len(rows) > first.rows_in_frame or len({row.id for row in rows}) < len(rows):
+        remedy = (
+            f"{first.format} is for training only: decode with {prompt_format.decoded_as}."
+            if prompt_format.examples_per_frame > 1
+            else "Give each file once, and score one system at a time."
+        )
+        raise InputError(f"There are two predictions for {describe(key)}. {remedy}")
+    if len(rows) < first.rows_in_frame:
+        raise InputError(
+            f"Only {len(rows)} of the {first.rows_in_frame} slots of {describe(key)} have a row. "
+            "Decode every row of a frame."
+        )
+    parts = [get_format(row.format).parse(row.prediction or "", row.legend) for row in rows]
+    if len(parts) == 1:
+        return parts[0]
+    slot_values = {slot: v for part in parts for slot, v in part.state.slot_values.items()}
+    return Parsed(State(slot_values=slot_values), tuple(f for part in parts for f in part.faults))
+
+
+def whole_frames(rows: Sequence[Row]) -> list[Row]:
+    """Drops the rows of a frame that lacks some, as when a limit falls among its slots."""
+    counts = collections.Counter((r.variant, r.dialogue_id, r.turn, r.service) for r in rows)
+    return [
+        r for r in rows if counts[r.variant, r.dialogue_id, r.turn, r.service] >= r.rows_in_frame
+    ]
 
 
 def gold_frames(dialogue: Dialogue) -> Iterator[tuple[FrameKey, Turn, Frame]]:

@@ -62,6 +62,13 @@ def _overlap(
     return {f"{name}_precision": precision, f"{name}_recall": recall, f"{name}_f1": f1}
 
 
+def _intent_and_requests(gold: State, predicted: State) -> dict[str, float]:
+    return {
+        "active_intent_accuracy": float(gold.active_intent == predicted.active_intent),
+        **_overlap("requested_slots", gold.requested_slots, predicted.requested_slots),
+    }
+
+
 def _tagging(service: Service, utterance: str, gold: Frame, predicted: Frame) -> dict[str, float]:
     if predicted.spans is None or gold.spans is None:
         return {}
@@ -123,7 +130,8 @@ def _means(frames: Sequence[FrameResult], across_turn: bool) -> dict[str, float]
 
 def _strict_means(frames: Sequence[FrameResult], across_turn: bool) -> dict[str, float]:
     means = {_JOINT: fmean(_units(frames, lambda frame: frame.strict, across_turn).values())}
-    if asking := [f for f in frames if f.gold.requested_slots or f.predicted.requested_slots]:
+    asking = [f for f in frames if f.gold.requested_slots or f.predicted.requested_slots]
+    if asking and "requested_slots_f1" in asking[0].metrics:
         means["requested_slots_f1"] = fmean([f.metrics["requested_slots_f1"] for f in asking])
     return means
 
@@ -175,8 +183,7 @@ def measure_sgd(
         scores = {slot.name: _slot_score(slot, gold, predicted, fuzzy) for slot in service.slots}
         outside.update(f"{service.name}.{s}" for s in predicted.slot_values if s not in scores)
         metrics = {
-            "active_intent_accuracy": float(gold.active_intent == predicted.active_intent),
-            **_overlap("requested_slots", gold.requested_slots, predicted.requested_slots),
+            **({} if predictions.slots_only else _intent_and_requests(gold, predicted)),
             **_tagging(service, turn.utterance, gold_frame, frame),
             **_goal_metrics(service.slots, scores, gold),
         }

@@ -17,7 +17,7 @@ from d3st_jax.errors import InputError, check_choice
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.rows import Row
 from d3st_jax.prompts.text import format_turn
-from d3st_jax.tracking.reading import Reader
+from d3st_jax.tracking.reading import Reader, check_format
 from d3st_jax.tracking.selection import Selector
 from d3st_jax.tracking.states import History, ServiceState
 
@@ -82,6 +82,7 @@ class WithheldService:
         trained_idle: bool,
     ) -> None:
         check_candidates(candidates, examples.corpus.kind)
+        check_format(examples.writer.prompts)
         self._decoder, self._tokenizer, self._writer = decoder, tokenizer, examples.writer
         self._all_services = candidates == "split"
         self._gold = {(f.dialogue_id, f.turn, f.service): f for f in examples.frames}

@@ -10,11 +10,21 @@ from d3st_jax.data.vocabulary import UNKNOWN, Vocabulary
 from d3st_jax.data.writer import Example
 from d3st_jax.decoding.decoder import Output
 from d3st_jax.dialogue.records import DONTCARE, NO_INTENT, Service, Slot, State, Turn
+from d3st_jax.errors import InputError
 from d3st_jax.prompts import get_format
 from d3st_jax.tracking.copying import CopyFinder
 from d3st_jax.tracking.states import Evidence, Reading, ServiceState
 
 _STAND_IN = "\ue000"
+
+
+def check_format(prompts: str) -> None:
+    """Refuses a format in which one output is not a service's whole state."""
+    if get_format(prompts).per_slot:
+        raise InputError(
+            f"{prompts} asks for one slot at a time, which the tracker does not do. Use a model "
+            "that writes whole states, such as a d3st one."
+        )
 
 
 class Reader:

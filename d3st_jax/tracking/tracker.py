@@ -25,7 +25,7 @@ from d3st_jax.models.store import ModelCard, open_model
 from d3st_jax.models.t5 import T5
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.text import format_turn
-from d3st_jax.tracking.reading import Reader
+from d3st_jax.tracking.reading import Reader, check_format
 from d3st_jax.tracking.selection import Selector
 from d3st_jax.tracking.states import CONVERSATION_VERSION, History, ServiceState
 
@@ -272,6 +272,7 @@ def _with_prompts(
             "from `d3st train` or `d3st demo`, or set prompts to the format that it learnt."
         )
     Task(name="tracker", corpus="sgd", decode_prompts=prompts)  # Refuses a format for training.
+    check_format(prompts)
     if get_format(prompts).kst_source == "none" and has_questions(services.values()):
         _log.info(f"{prompts} prompts hold no KSTs, so the example questions are not shown.")
     return msgspec.structs.replace(card, decode_prompts=prompts)

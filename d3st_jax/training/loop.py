@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
 import msgspec
@@ -18,12 +18,14 @@ from jax.experimental import multihost_utils
 from tqdm import tqdm
 
 from d3st_jax.data.batches import LENGTH_BUCKETS, Batch, Source, batches
+from d3st_jax.data.vocabulary import Vocabulary
+from d3st_jax.data.words import Words
 from d3st_jax.errors import InputError, check_at_least
-from d3st_jax.models.store import Model, ModelCard, Validation, checkpoints, read_card
+from d3st_jax.models.store import ModelCard, Validation, checkpoints, read_card
 from d3st_jax.models.t5 import Params
 from d3st_jax.training.log import MetricsLog
 from d3st_jax.training.run_folder import restore_checkpoint, save_checkpoint
-from d3st_jax.training.step import Trainer, TrainState
+from d3st_jax.training.trainer import BaseTrainer, TrainState
 
 _T = TypeVar("_T")
 _SECONDS_BETWEEN_LINES = 60
@@ -31,6 +33,17 @@ _SECONDS_BETWEEN_LINES = 60
 _log = logging.getLogger(__name__)
 
 Validate = Callable[[Params], Mapping[str, float]]
+
+
+class StartingModel(Protocol):
+    """What a new run starts from."""
+
+    @property
+    def vocabulary(self) -> Vocabulary | Words:
+        """What each checkpoint is saved with."""
+
+    def load(self, shardings: Params | None = None, seed: int = 0) -> Params:
+        """Gives the first parameters."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,9 +87,9 @@ class Outcome(NamedTuple):
 def train(
     run: Path,
     *,
-    model: Model,
+    model: StartingModel,
     card: ModelCard,
-    trainer: Trainer,
+    trainer: BaseTrainer,
     source: Source,
     schedule: Schedule,
     validate: Validate | None = None,
@@ -113,6 +126,7 @@ def train(
             # the same choices.
             if validate and (step % schedule.eval_period == 0 or step == schedule.train_steps):
                 card = monitor.validated(card, validate(state.params))
+                state = trainer.validated(state, card.validations)
             save_checkpoint(run, state, model.vocabulary, card)
             if stop and not schedule.ending(card):
                 return Outcome("terminated", card)
@@ -120,11 +134,11 @@ def train(
 
 
 def _steps(
-    trainer: Trainer,
+    trainer: BaseTrainer,
     state: TrainState,
     step: int,
     schedule: Schedule,
-    feed: Iterator[tuple[Batch, tuple[jax.Array, jax.Array]]],
+    feed: Iterator[tuple[Batch, tuple[jax.Array, ...]]],
     monitor: "_Monitor",
     terminated: Callable[[int], bool],
 ) -> tuple[TrainState, int, bool]:

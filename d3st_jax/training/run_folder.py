@@ -13,10 +13,11 @@ import orbax.checkpoint as ocp
 from jax.experimental import multihost_utils
 
 from d3st_jax.data.vocabulary import Vocabulary
+from d3st_jax.data.words import Words
 from d3st_jax.errors import InputError
 from d3st_jax.files import read_json, replacing, write_json
 from d3st_jax.models.store import ModelCard, checkpoints, write_model
-from d3st_jax.training.step import TrainState
+from d3st_jax.training.trainer import TrainState
 
 RUN_VERSION = 1
 _RUN_FILE = "run.json"
@@ -81,7 +82,9 @@ def claim(folder: Path, experiment: Mapping[str, Any], config: str) -> Iterator[
         yield
 
 
-def save_checkpoint(run: Path, state: TrainState, vocabulary: Vocabulary, card: ModelCard) -> None:
+def save_checkpoint(
+    run: Path, state: TrainState, vocabulary: Vocabulary | Words, card: ModelCard
+) -> None:
     """Writes `checkpoint_N`, and only then removes all but it and the best."""
     final = run / f"checkpoint_{card.step}"
     staging = final.with_name(f".{final.name}")

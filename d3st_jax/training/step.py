@@ -1,28 +1,25 @@
-"""One step of training, as a single jitted function that reuses its state's memory.
+"""T5's loss, and its gradient summed over microbatches.
 
 Shapes: M microbatches, B rows in each, S source, T target, V vocabulary.
 """
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh
 
 from d3st_jax.data.batches import Batch, padded
 from d3st_jax.data.vocabulary import PAD_ID
 from d3st_jax.errors import InputError, check_at_least
 from d3st_jax.models.config import T5Config
 from d3st_jax.models.dropout import Dropout
-from d3st_jax.models.runtime import release_memory
 from d3st_jax.models.t5 import Params, param_shapes
-from d3st_jax.training.mesh import Hardware, microbatch_sharding, place_microbatches
+from d3st_jax.training.mesh import Hardware, place_microbatches
 from d3st_jax.training.optimizer import Adafactor
-
-_Shaped = jax.Array | jax.ShapeDtypeStruct
+from d3st_jax.training.trainer import BaseTrainer, TrainState
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,14 +36,6 @@ class Objective:
             raise InputError(f"DROPOUT_RATE must be from 0 to below 1, but is {self.dropout_rate}.")
 
 
-class TrainState(NamedTuple):
-    """All that a step changes. `step` counts the steps of fine-tuning so far."""
-
-    step: jax.Array
-    params: Params
-    optimizer: Any
-
-
 def summed_loss(logits: jax.Array, targets: jax.Array, z_loss: float) -> jax.Array:
     """Sums the loss over all tokens but padding: [B, T, V], [B, T] -> []."""
     log_z = jax.nn.logsumexp(logits, axis=-1)
@@ -54,12 +43,8 @@ def summed_loss(logits: jax.Array, targets: jax.Array, z_loss: float) -> jax.Arr
     return jnp.sum(log_z - gold + z_loss * log_z**2, where=targets != PAD_ID)
 
 
-class Trainer:
-    """A network, its loss and its optimiser, laid on a mesh.
-
-    Attributes:
-        abstract_state: The state's shapes, types and shardings.
-    """
+class Trainer(BaseTrainer):
+    """Trains T5 with Adafactor."""
 
     def __init__(
         self,
@@ -70,32 +55,13 @@ class Trainer:
         mesh: Mesh | AbstractMesh,
     ) -> None:
         self.network = hardware.network(config)
-        self.mesh = mesh
         self._objective = objective
-        self._rate = optimizer.rate
-        self._optimizer = optimizer.build()
+        self._adafactor = optimizer
         self._hardware = hardware
-        shapes = jax.eval_shape(self._start, param_shapes(config))
-        self.shardings: TrainState = hardware.shardings(mesh, shapes)
-        self.abstract_state: TrainState = jax.tree.map(
-            lambda x, place: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place),
-            shapes,
-            self.shardings,
-        )
-        self._programs: dict[tuple[tuple[int, ...], ...], jax.stages.Compiled] = {}
-        self._jitted = jax.jit(
-            self._step,
-            in_shardings=(self.shardings, microbatch_sharding(mesh), microbatch_sharding(mesh)),
-            out_shardings=(self.shardings, NamedSharding(mesh, PartitionSpec())),
-            donate_argnums=0,
-        )
+        super().__init__(param_shapes(config), optimizer.build(), hardware, mesh)
 
-    def _start(self, params: Params) -> TrainState:
-        return TrainState(jnp.int32(0), params, self._optimizer.init(params))
-
-    def start(self, params: Params) -> TrainState:
-        """Makes the state before the first step. It consumes the parameters."""
-        return jax.jit(self._start, out_shardings=self.shardings, donate_argnums=0)(params)
+    def _rate(self, state: TrainState) -> jax.Array:
+        return self._adafactor.rate(state.step)
 
     def place(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """Pads a batch and sends it to the devices, as inputs [M, B, S] and targets [M, B, T]."""
@@ -110,27 +76,6 @@ class Trainer:
             place_microbatches(self.mesh, targets.reshape(count, rows, -1)),
         )
 
-    def lower(
-        self, inputs: _Shaped, targets: _Shaped, platform: str | None = None
-    ) -> jax.stages.Lowered:
-        """Lowers the step for these shapes, which allocates nothing and needs no devices."""
-        traced = self._jitted.trace(self.abstract_state, inputs, targets)
-        return traced.lower(lowering_platforms=(platform,) if platform else None)
-
-    def compiled(self, inputs: _Shaped, targets: _Shaped) -> jax.stages.Compiled:
-        """Gives the step's program for these shapes, compiling it the first time."""
-        shapes = (inputs.shape, targets.shape)
-        if shapes not in self._programs:
-            self._programs[shapes] = self.lower(inputs, targets).compile()
-            release_memory()
-        return self._programs[shapes]
-
-    def step(
-        self, state: TrainState, inputs: jax.Array, targets: jax.Array
-    ) -> tuple[TrainState, dict[str, jax.Array]]:
-        """Consumes a state, and gives the next and the step's figures without waiting for them."""
-        return self.compiled(inputs, targets)(state, inputs, targets)
-
     def _loss(
         self,
         params: Params,
@@ -143,9 +88,8 @@ class Trainer:
         logits: Any = self.network.apply({"params": params}, inputs, targets, dropout)
         return summed_loss(logits, targets, self._objective.z_loss) / tokens
 
-    def _gradient(
-        self, state: TrainState, inputs: jax.Array, targets: jax.Array
-    ) -> tuple[jax.Array, Params]:
+    def _gradient(self, state: TrainState, *arrays: jax.Array) -> tuple[jax.Array, Params]:
+        inputs, targets = arrays
         key = jax.random.fold_in(jax.random.key(self._objective.random_seed), state.step)
         keys = jax.random.split(key, len(inputs))
         one_part = functools.partial(
@@ -160,16 +104,3 @@ class Trainer:
 
         zero = (jnp.float32(0), jax.tree.map(jnp.zeros_like, state.params))
         return jax.lax.scan(add_part, zero, (inputs, targets, keys))[0]
-
-    def _step(
-        self, state: TrainState, inputs: jax.Array, targets: jax.Array
-    ) -> tuple[TrainState, dict[str, jax.Array]]:
-        loss, grads = self._gradient(state, inputs, targets)
-        updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
-        figures = {
-            "loss": loss,
-            "gradient_norm": optax.tree.norm(grads),
-            "learning_rate": self._rate(state.step),
-        }
-        params: Any = optax.apply_updates(state.params, updates)
-        return TrainState(state.step + 1, params, optimizer), figures

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from d3st_jax.dialogue.records import Frame, State
+from d3st_jax.dialogue.records import MAIN_DOMAINS, Frame, State
 from d3st_jax.errors import InputError
 from d3st_jax.scoring.multiwoz import _kept
-from d3st_jax.scoring.multiwoz_states import DOMAINS
 from d3st_jax.scoring.official import write_official
 from d3st_jax.scoring.predictions import parse_rows
 from d3st_jax.scoring.reading import read_predictions
@@ -144,7 +143,7 @@ def test_turns_are_kept_as_the_extension_keeps_them():
     assert _kept(numbers, turns == "inside", turns != "empty").tolist() == expected
 
 
-@pytest.mark.parametrize("domain", DOMAINS)
+@pytest.mark.parametrize("domain", MAIN_DOMAINS)
 def test_a_left_out_domain_is_tested_alone_and_validated_without(woz, domain):
     scores = score_rows(woz, "test", gold_rows(woz, left_out_domain=domain))
     assert (scores.joint_goal_accuracy, scores.signature["headline"]) == (1, f"only_{domain}")

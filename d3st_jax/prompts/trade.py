@@ -1,0 +1,27 @@
+"""TRADE's examples as text: the conversation alone, and the pairs that have a value."""
+
+import random
+
+from d3st_jax.dialogue.records import MAIN_DOMAINS, Service, State
+from d3st_jax.prompts import values
+from d3st_jax.prompts.format import Ksts, Legend, Parsed, Prompt, PromptFormat, register_format
+
+
+@register_format
+class TradeFormat(PromptFormat):
+    """No prompt, since TRADE learns an embedding for each domain and slot."""
+
+    name = "trade"
+    slots_only = True
+
+    def prompt(self, service: Service, ksts: Ksts, rng: random.Random, part: int = 0) -> Prompt:
+        # As published, MultiWOZ's minor domains are not tracked, which leaves 30 pairs.
+        tracked = [slot.name for slot in service.slots if slot.domain in ("", *MAIN_DOMAINS)]
+        return Prompt("", Legend(tuple(tracked)))
+
+    def target(self, state: State, legend: Legend) -> str:
+        filled = [slot for slot in legend.slots if state.slot_values.get(slot)]
+        return " ".join([values.write_pair(slot, state, legend) for slot in filled])
+
+    def parse(self, text: str, legend: Legend) -> Parsed:
+        return values.parse_pairs(values.output_text(text), legend)
