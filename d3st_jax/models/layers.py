@@ -61,11 +61,26 @@ def _mix_backward(saved: tuple[jax.Array, ...], grad: jax.Array) -> tuple[jax.Ar
 _mix.defvjp(_mix_forward, _mix_backward)
 
 
+@jax.custom_vjp
+def _add_shared(scores: jax.Array, bias: jax.Array) -> jax.Array:
+    return scores + bias
+
+
+def _add_shared_backward(_: None, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # The sum over rows, as a product and at once. Left to itself, XLA on a CPU keeps every layer's
+    # `grad` until the end of the step, and then sums them all slowly.
+    total = jnp.matmul(jnp.ones(len(grad)), grad.reshape(len(grad), -1), precision="highest")
+    return jax.lax.optimization_barrier((grad, total.reshape(1, *grad.shape[1:])))
+
+
+_add_shared.defvjp(lambda scores, bias: (scores + bias, None), _add_shared_backward)
+
+
 def attend(queries: jax.Array, seen: KeysValues, view: View) -> jax.Array:
     """Unscaled attention with a float32 softmax: [B, H, Q, E] -> [B, H, Q, E]."""
     scores = jnp.einsum("bhqe,bhke->bhqk", queries, seen.keys, preferred_element_type=jnp.float32)
     if view.bias is not None:
-        scores += view.bias
+        scores = scores + view.bias if len(view.bias) > 1 else _add_shared(scores, view.bias)
     if view.lengths is not None:
         real = jnp.arange(scores.shape[-1]) < view.lengths[:, None]
         scores += jnp.where(real, 0.0, _MASKED)[:, None, None]
