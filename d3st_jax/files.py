@@ -1,4 +1,4 @@
-"""Reads JSON into typed records, and writes files and folders atomically."""
+"""Reads JSON and TOML into typed records, and writes files and folders atomically."""
 
 import contextlib
 import os
@@ -59,6 +59,14 @@ def _explain_syntax(text: str, error: msgspec.DecodeError) -> str:
 def read_json(path: Path, kind: type[_T]) -> _T:
     """Reads a JSON file as `kind`."""
     return parse_json(read_text(path), kind, str(path))
+
+
+def read_toml(path: Path, kind: type[_T]) -> _T:
+    """Reads a TOML file as `kind`."""
+    try:
+        return msgspec.toml.decode(read_text(path), type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path}: {str(error).rstrip('.?')}. Correct that entry.") from None
 
 
 def read_json_lines(path: Path, kind: type[_T]) -> Iterator[tuple[str, _T]]:

@@ -19,7 +19,7 @@ from d3st_jax.data.tasks import get_task
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.dialogue.sgd import dialogue_files
-from d3st_jax.prompts import format_names
+from d3st_jax.prompts import D3stFormat, format_names, get_format
 
 
 def json_seconds(data: Path) -> float:
@@ -55,7 +55,8 @@ def formatting_cost(corpus: Corpus, prompts: str) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA", help="SGD's root")
-    parser.add_argument("--prompts", nargs="+", choices=format_names(), default=format_names())
+    usual = [name for name in format_names() if isinstance(get_format(name), D3stFormat)]
+    parser.add_argument("--prompts", nargs="+", choices=format_names(), default=usual)
     args = parser.parse_args()
     names = list(dict.fromkeys(["d3st", *args.prompts]))
     parsing = json_seconds(args.data)

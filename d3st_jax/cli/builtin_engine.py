@@ -8,13 +8,13 @@ from typing import Any
 import jax
 
 from d3st_jax.cli import seqio_route
-from d3st_jax.cli.experiment import TASK_MACROS, Experiment
+from d3st_jax.cli.experiment import DECODING_FILE, TASK_MACROS, Experiment
 from d3st_jax.cli.networks import Training, network_of
 from d3st_jax.data.examples import Examples, decoding_examples
 from d3st_jax.data.tasks import Task
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.errors import InputError
-from d3st_jax.files import check_free, write_json, write_json_lines
+from d3st_jax.files import check_free, replacing, write_json, write_json_lines
 from d3st_jax.models.store import ModelCard
 from d3st_jax.models.t5 import Params
 from d3st_jax.prompts.rows import Row
@@ -148,6 +148,17 @@ class Inference:
         predict = network_of(self._experiment).predictor(self._experiment, self._task, self.split)
         return (row for named in self.examples.items() for row in predict(_announced(*named)))
 
+    def save_settings(self, folder: Path) -> None:
+        """Records what was decoded and how, with paths that hold from any working folder."""
+        model = Path(name := self._experiment.get("CHECKPOINT_PATH", str)).expanduser()
+        settings = self._experiment.replace(
+            DATA_DIR=str(self.corpus.path.resolve()),
+            CHECKPOINT_PATH=str(model.resolve()) if model.exists() else name,
+        )
+        if jax.process_index() == 0:
+            with replacing(folder / DECODING_FILE) as file:
+                file.write(settings.as_gin().encode())
+
 
 def _announced(variant: str, examples: Examples) -> Examples:
     _log.info("Decoding %d examples under the %s schema.", len(examples), variant)
@@ -166,7 +177,9 @@ def infer(experiment: Experiment) -> Path:
     """Writes predictions to INFER_OUTPUT_DIR, and returns their file."""
     path = experiment.path("INFER_OUTPUT_DIR") / "predictions.jsonl"
     check_free(path)
-    _write_rows(path, Inference(experiment, every_variant=False).rows())
+    inference = Inference(experiment, every_variant=False)
+    _write_rows(path, inference.rows())
+    inference.save_settings(path.parent)
     return path
 
 
@@ -179,6 +192,7 @@ def evaluate(experiment: Experiment) -> Scores:
     inference = Inference(experiment, every_variant=True)
     rows = list(inference.rows())
     if folder:
+        inference.save_settings(folder)  # First, since a study takes predictions to mean finished.
         _write_rows(folder / "predictions.jsonl", rows)
     scores = score_rows(inference.corpus, inference.split, rows)
     if folder and jax.process_index() == 0:

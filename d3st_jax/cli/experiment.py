@@ -1,6 +1,7 @@
 """An experiment: gin's macros, checked against what the chosen engine honours."""
 
 import dataclasses
+import functools
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ from d3st_jax.errors import InputError, suggest
 _T = TypeVar("_T")
 
 ENGINES = ("builtin", "t5x")
+# Beside a file of predictions, the settings that it was decoded with.
+DECODING_FILE = "decoding.gin"
 # The macros that change a task, by the field that each sets. None leaves the task's own value.
 TASK_MACROS = {
     field.name: "RANDOM_SEED" if field.name == "seed" else field.name.upper()
@@ -26,6 +29,7 @@ TASK_MACROS = {
 }
 
 
+@functools.cache
 def _defaults(name: str) -> dict[str, Setting]:
     statements = gin_files.read_file(f"d3st_jax/gin/{name}.gin")
     return {s.name: s for s in statements if isinstance(s, Setting) and s.is_macro}
@@ -75,6 +79,13 @@ class Experiment:
         if module := experiment.get("MIXTURE_OR_TASK_MODULE", str | None):
             import_user_module(module, "MIXTURE_OR_TASK_MODULE")
         return experiment
+
+    @classmethod
+    def saved(cls, path: Path) -> "Experiment":
+        """Reads what `as_gin` wrote, without importing the modules that it names."""
+        given = [s for s in gin_files.read_file(str(path)) if isinstance(s, Setting) and s.is_macro]
+        macros = _defaults("defaults") | _defaults("engines/builtin") | {s.name: s for s in given}
+        return cls(macros={name: _resolve(s.value, macros, (s,)) for name, s in macros.items()})
 
     def get(self, name: str, kind: Any) -> Any:
         """Gives a macro's value, which must be of the type `kind`."""

@@ -20,6 +20,8 @@ _COMMANDS = {
     "ksts": "mine a table of knowledge-seeking turns from a training split",
     "data": "download the public corpora, or check a folder",
     "track": "track your own services, in a file of dialogues or a chat",
+    "study": "train and decode all that one of the report's tables needs, and report it",
+    "report": "write tables and a page of plots and errors for runs and their predictions",
     "export": "write a model for Hugging Face transformers or T5X",
 }
 
@@ -83,6 +85,6 @@ def use_huge_pages() -> None:
 
 def console() -> int:
     """Runs the command line of a process that does nothing else."""
-    if sys.argv[1:2] in (["train"], ["demo"]):
+    if sys.argv[1:2] in (["train"], ["demo"], ["study"]):
         use_huge_pages()
     return main()

@@ -99,13 +99,15 @@ class Trade(nn.Module):
     config: TradeConfig
 
     def setup(self) -> None:
-        size, small = self.config.size, nn.initializers.normal(0.1)
+        # Words have about GloVe's spread, and pairs more. With 0.1 for both, the pairs
+        # barely sway the generator, and its first epoch is mostly spent telling them apart.
+        size, of_words, of_pairs = self.config.size, *map(nn.initializers.normal, (0.4, 1.0))
         domains, _, slots = zip(*(name.partition("-") for name in self.config.slots), strict=True)
-        self.words = self.param("words", small, (self.config.vocab_size, size))
+        self.words = self.param("words", of_words, (self.config.vocab_size, size))
         count, numbers = _numbered(domains)
-        by_domain = self.param("domains", small, (count, size))[numbers]
+        by_domain = self.param("domains", of_pairs, (count, size))[numbers]
         count, numbers = _numbered(slots)
-        self.pairs = by_domain + self.param("slots", small, (count, size))[numbers]
+        self.pairs = by_domain + self.param("slots", of_pairs, (count, size))[numbers]
         self.forward, self.backward, self.decoder = (Gru(size) for _ in range(3))
         self.switch = nn.Dense(1)
         self.gate = nn.Dense(len(GATES))

@@ -73,16 +73,16 @@ def pair_name(slot: str) -> str:
     return format_phrase(slot.replace("=", " ")).replace(" ", "_")
 
 
-def write_pair(slot: str, state: State, legend: Legend) -> str:
-    """Writes `name=value`, with a letter for an option."""
+def write_pair(slot: str, state: State, legend: Legend, *, as_letter: bool = True) -> str:
+    """Writes `name=value`, by default with a letter for an option."""
     values, options = state.slot_values.get(slot, ()), legend.options.get(slot, ())
-    value = write_value(values, options, as_letter=True)
+    value = write_value(values, options, as_letter=as_letter)
     # `a=b` within a value becomes `a =b`, which cannot start a pair.
     spaced, count = _AFTER_A_WORD.subn(" =", as_tokenised(value))
     return f"{pair_name(slot)}={spaced if count else value}"
 
 
-def parse_pairs(text: str, legend: Legend) -> Parsed:
+def parse_pairs(text: str, legend: Legend, *, as_letter: bool = True) -> Parsed:
     """Reads `name=value` pairs, keeping those that are well formed."""
     slots = {pair_name(slot): slot for slot in legend.slots}
     found: dict[str, tuple[str, ...]] = {}
@@ -94,7 +94,7 @@ def parse_pairs(text: str, legend: Legend) -> Parsed:
             continue
         if (slot := slots[name]) in found:
             faults.append("repeated_slot")
-        values = read_value(value.strip(), legend.options.get(slot, ()), as_letter=True)
+        values = read_value(value.strip(), legend.options.get(slot, ()), as_letter=as_letter)
         if values is None:
             faults.append("unknown_option" if slot in legend.options else "empty_value")
         found[slot] = values or ()

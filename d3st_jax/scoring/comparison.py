@@ -1,7 +1,7 @@
 """A paired test between two systems that were scored on the same frames."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from d3st_jax.errors import InputError
@@ -52,6 +52,16 @@ def compare(first: Scores, second: Scores) -> Comparison:
     return Comparison(uncertainty.paired_test(figures, second.figures()))
 
 
+def pairing(scores: Scores) -> Hashable:
+    """Gives what two systems must have in common to be compared: their rules and frames."""
+    first = next(iter(scores.variants.values()))
+    return tuple(first.signature.get(rule) for rule in _SAME_RULES), _frames(first)
+
+
+def _frames(scores: VariantScores) -> frozenset[tuple[str, int, str]]:
+    return frozenset((f.dialogue_id, f.turn, f.service) for f in scores.measured.frames)
+
+
 def _check_paired(first: VariantScores, second: VariantScores) -> None:
     for rule in _SAME_RULES:
         if (one := first.signature.get(rule)) != (other := second.signature.get(rule)):
@@ -59,10 +69,7 @@ def _check_paired(first: VariantScores, second: VariantScores) -> None:
                 f"The two systems were scored with different {rule} settings, {one} and {other}. "
                 "Decode and score both in the same way."
             )
-    ours, theirs = (
-        {(frame.dialogue_id, frame.turn, frame.service) for frame in scores.measured.frames}
-        for scores in (first, second)
-    )
+    ours, theirs = _frames(first), _frames(second)
     if unpaired := ours ^ theirs:
         dialogue_id, turn, _ = key = min(unpaired)
         raise InputError(

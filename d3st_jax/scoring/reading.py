@@ -66,6 +66,11 @@ def read_predictions(
     return parse_rows(rows) or list(official.values())
 
 
+def read_rows(path: Path) -> list[Row]:
+    """Reads a file of predictions rows, or one of T5X's inference files."""
+    return list(_rows(files.read_text(path), path))
+
+
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]

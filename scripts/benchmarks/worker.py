@@ -23,8 +23,10 @@ def timed(rounds: Iterable[Any], run: Callable[[Any], Any]) -> dict[str, list[An
 
 def peak_megabytes() -> float:
     """Gives the most memory that this process has held."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # On Linux, that figure would start from the parent's.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def serve(measures: Mapping[str, Callable[[Job], dict[str, Any]]]) -> None:

@@ -8,7 +8,7 @@ from d3st_jax.data.batches import LENGTH_BUCKETS
 from d3st_jax.decoding.decoder import Search
 from d3st_jax.errors import InputError
 from d3st_jax.models.config import T5Config
-from d3st_jax.prompts import format_names
+from d3st_jax.prompts import format_names, get_format
 from d3st_jax.training.loop import Schedule
 from d3st_jax.training.mesh import Hardware
 from d3st_jax.training.optimizer import Adafactor
@@ -33,8 +33,11 @@ def test_every_file_reads_from_any_folder(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("corpus", ["sgd", "multiwoz"])
 def test_each_built_in_format_has_its_experiment(corpus):
-    names = format_names()[:8]
-    assert "turn_slot" in names
+    # Other tests register formats of their own.
+    names = [n for n in format_names() if get_format(n).__module__.startswith("d3st_jax.")]
+    assert len(names) == 13
+    if corpus == "sgd":
+        names.remove("trade")
     for name in names:
         (task,) = Experiment.read([f"gin/{corpus}/{name}.gin"]).tasks()
         assert (task.corpus, task.prompts) == (corpus, name)

@@ -1,0 +1,123 @@
+"""`d3st study`: trains and decodes what a table needs, and reports it."""
+
+import argparse
+import contextlib
+import gc
+import logging
+import sys
+from pathlib import Path
+
+import msgspec
+
+from d3st_jax.cli.experiment import DECODING_FILE, Experiment
+from d3st_jax.cli.gin_files import add_gin_arguments
+from d3st_jax.cli.main import main
+from d3st_jax.cli.outcomes import Reader
+from d3st_jax.cli.studies import BUNDLED, Job, Plan, find_study, read_study
+from d3st_jax.errors import InputError
+
+# What may differ between two attempts at a job: where its files lie, and how fast it runs.
+_FREE_MACROS = (
+    *("MODEL_DIR", "CHECKPOINT_PATH", "EVAL_OUTPUT_DIR", "DATA_DIR"),
+    *("NUM_PARTITIONS", "SHARD_PARAMETERS", "NUM_MICROBATCHES", "REMATERIALIZE"),
+    *("FUSED_ATTENTION", "LENGTH_BUCKETS", "DECODE_BATCH_SIZE", "DRAFT_LENGTH"),
+)
+
+_log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", help=f"a study's TOML file, or one of {', '.join(BUNDLED)}")
+    add(
+        "--out",
+        type=Path,
+        default=Path("runs/studies"),
+        metavar="DIR",
+        help="for runs, results and reports, which studies can share (default: runs/studies)",
+    )
+    add("--seeds", type=int, nargs="+", metavar="N", help="in place of the study's")
+    add("--list", action="store_true", help="print the unfinished jobs' commands, and run none")
+    add_gin_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Runs the unfinished jobs in turn, and prints the table."""
+    path = find_study(args.name)
+    study = read_study(path)
+    plan = Plan(
+        study=msgspec.structs.replace(study, seeds=tuple(args.seeds or study.seeds)),
+        folder=args.out.expanduser().resolve(),
+        files=args.gin_file,
+        bindings=args.gin_bindings,
+        search_paths=[*args.gin_search_paths, *[str(path.parent)] * (args.name not in BUNDLED)],
+    )
+    jobs = plan.jobs()
+    waiting = [job for job in jobs if not _is_finished(job)]
+    _log.info("%d of the study's %d jobs are finished.", len(jobs) - len(waiting), len(jobs))
+    if args.list:
+        sys.stdout.writelines(f"{j}\n" for j in sorted(waiting, key=lambda j: j.command != "train"))
+        return 0
+    for number, job in enumerate(waiting, start=1):
+        _log.info("Job %d of %d: %s %s", number, len(waiting), job.command, job.folder)
+        with contextlib.redirect_stdout(sys.stderr):
+            if status := main(job.arguments()):
+                return status
+        gc.collect()  # A trainer's programs and arrays are in a cycle, and would crowd the next.
+    _report(plan, plan.folder / "reports" / path.stem)
+    return 0
+
+
+def _is_finished(job: Job) -> bool:
+    """Also refuses, before any job has run, what would stop one or make the table untrue."""
+    from d3st_jax.cli.networks import network_of
+    from d3st_jax.models.store import checkpoints, read_card
+    from d3st_jax.training.loop import Schedule
+
+    experiment = job.experiment()
+    network_of(experiment)
+    schedule = experiment.build(Schedule)
+    corpora = [task.open_corpus() for task in experiment.tasks()]
+    if job.command == "train":
+        saved = checkpoints(job.folder)
+        # `train` itself resumes or refuses a run whose settings have changed.
+        if not saved or _changes(Experiment.saved(job.folder / "config.gin"), experiment):
+            return False
+        return schedule.ending(read_card(saved[max(saved)])) is not None
+    if not (job.folder / "predictions.jsonl").exists():
+        return False
+    before = Experiment.saved(job.folder / DECODING_FILE)
+    changes = _changes(before, experiment)
+    if before.path("DATA_DIR") != corpora[0].path.resolve():
+        changes.append(f"the corpus was {before.path('DATA_DIR')} and is {corpora[0].path}")
+    if changes:
+        raise InputError(
+            f"{job.folder} was decoded under other settings: {'; '.join(changes)}. Restore that, "
+            "remove the folder to decode it again, or choose another --out."
+        )
+    return True
+
+
+def _changes(before: Experiment, now: Experiment) -> list[str]:
+    return [
+        f"{name} was {before.macros[name]!r} and is {value!r}"
+        for name, value in now.macros.items()
+        if name not in _FREE_MACROS and before.macros[name] != value
+    ]
+
+
+def _report(plan: Plan, folder: Path) -> None:
+    from d3st_jax.reporting.report import write_report
+
+    study, reader = plan.study, Reader()
+    systems = [
+        reader.system(
+            row.label or name,
+            [plan.decoding(name, seed).folder / "predictions.jsonl" for seed in study.seeds],
+            [plan.training(name, seed).folder for seed in study.seeds],
+            study.published(name),
+        )
+        for name, row in study.rows.items()
+    ]
+    print(write_report(folder, study.title, systems, study.figures), end="")
+    _log.info("Wrote the tables and %s", folder / "report.html")
