@@ -124,7 +124,7 @@ class WordTokenizer:
     def state(self, example: Example, outputs: Mapping[str, Sequence[int]]) -> State:
         """Spells out the words written for each slot."""
         words = (*self.vocabulary.words, *self._read(example)[0])
-        slot_values = {}
+        slot_values: dict[str, tuple[str, ...]] = {}
         for slot, output in outputs.items():
             first = next(values_of([*output, EOS_ID]))[:-1]
             text = " ".join(words[number] for number in first if number > UNKNOWN_ID)

@@ -151,11 +151,11 @@ class ExampleWriter:
         """Gives the frames as the format asks for them: whole, or each once for every slot."""
         if not get_format(self.prompts).per_slot:
             return list(frames)
-        return [
-            msgspec.structs.replace(frame, slot=slot)
-            for frame in frames
-            for slot in [slot.name for slot in self._described(frame).slots] or [None]
-        ]
+        asked: list[UserFrame] = []
+        for frame in frames:
+            slots = self._described(frame).slots
+            asked += [msgspec.structs.replace(frame, slot=slot.name) for slot in slots] or [frame]
+        return asked
 
     def for_training(self, frame: UserFrame, draw: int = 0, part: int = 0) -> Example:
         """Writes an example with draws of its own. `draw` is an epoch or any other number."""

@@ -73,7 +73,7 @@ def predict(
         while window := list(itertools.islice(remaining, _WINDOW)):
             inputs = [tokenizer.for_decoding(example).inputs for example in window]
             order = sorted(range(len(window)), key=lambda i: len(inputs[i]))
-            outputs = {}
+            outputs: dict[int, list[list[int]]] = {}
             for group in (order[start : start + rows] for start in range(0, len(order), rows)):
                 length = bucket(len(inputs[group[-1]]), LENGTH_BUCKETS, tokenizer.lengths.inputs)
                 batch = padded([inputs[i] for i in group], rows, length)

@@ -74,7 +74,7 @@ def _stated(
 ) -> dict[str, str]:
     """Keeps the values that the utterance holds, or for an option such as `True`, its acts do."""
     text, acted = turn.utterance.lower(), {action.slot for action in frame.actions if action.values}
-    stated = {}
+    stated: dict[str, str] = {}
     for slot in service.slots:
         for value in given.get(slot.name, ()):
             if slot.is_categorical:

@@ -73,7 +73,7 @@ def mine_ksts(
     for turn in kst_turns(dialogues, services):
         if (keep_confirmations or not turn.is_confirmation) and (kst := extract(turn.utterance)):
             found[turn.service][turn.kind].setdefault(turn.name, []).append(kst)
-    return {name: Ksts(**kinds) for name, kinds in found.items()}
+    return {name: Ksts(kinds["slots"], kinds["intents"]) for name, kinds in found.items()}
 
 
 def rename_ksts(ksts: Ksts, source: Service, target: Service) -> Ksts:

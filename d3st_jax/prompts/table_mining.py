@@ -94,7 +94,7 @@ def as_ksts(items: Iterable[MinedItem]) -> dict[str, Ksts]:
     for item in items:
         kinds = found.setdefault(item.service, {"slots": {}, "intents": {}})
         kinds[item.kind][item.name] = tuple(item.ksts)
-    return {name: Ksts(**kinds) for name, kinds in found.items()}
+    return {name: Ksts(kinds["slots"], kinds["intents"]) for name, kinds in found.items()}
 
 
 def _items(service: Service) -> Iterator[_Item]:

@@ -129,11 +129,11 @@ class TradeTrainer(BaseTrainer):
         carry, short_loss, contexts = _generate(
             network, encoded, carry, targets[..., :_SHORT], forced
         )
-        *carry, rest = (
+        hidden, fed, rest = (
             jnp.take_along_axis(x, longest[..., None], axis=1)
             for x in (*carry, targets[..., _SHORT:])
         )
-        long_loss = _generate(network, encoded, tuple(carry), rest, forced)[1]
+        long_loss = _generate(network, encoded, (hidden, fed), rest, forced)[1]
         value_loss = (short_loss + long_loss) / jnp.maximum(jnp.sum(targets != PAD_ID), 1)
         gate_loss = _gate_loss(network.gate(contexts[0]), targets)
         return recipe.gate_weight * gate_loss + recipe.value_weight * value_loss
@@ -147,7 +147,7 @@ def _generate(
     def own_choice(mixture: Mixture) -> jax.Array:
         return mixture.distribution(encoded.inputs).argmax(axis=-1)
 
-    def one_word(carry: Any, gold: jax.Array) -> tuple[Any, tuple[jax.Array, jax.Array]]:
+    def one_word(carry: Any, gold: jax.Array) -> tuple[Any, Any]:
         state, mixture = network.step(encoded, *carry)
         likelihood = jnp.log(mixture.probability(encoded.inputs, gold) + 1e-12)
         fed = jax.lax.cond(forced, lambda _: gold, own_choice, jax.lax.stop_gradient(mixture))
