@@ -7,7 +7,7 @@ from pathlib import Path
 import tqdm
 
 from d3st_jax import files
-from d3st_jax.cli.modules import import_user_module
+from d3st_jax.cli import modules
 from d3st_jax.data.examples import decoding_examples, training_examples
 from d3st_jax.data.tasks import Task
 from d3st_jax.dialogue.corpora import open_corpus
@@ -27,13 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="decides indices, letters and KSTs (default: 0)")
     add("--epoch", type=int, default=0, help="the epoch whose training draws to write (default: 0)")
     add("--accumulate_slots", action="store_true", help="never drop a slot from the targets")
-    add(
-        "--import_module",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module, such as one in the current folder, that registers a format",
-    )
+    modules.add_argument(parser)
     add = parser.add_argument_group("KSTs").add_argument
     add("--kst_table", metavar="FILE", help="a table, or the folder of Coca's mined schemas")
     add("--kst_extraction", choices=EXTRACTION_RULES, default="question")
@@ -52,8 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    for module in args.import_module:
-        import_user_module(module)
+    modules.import_named(args)
     split = split_name(args.split)
     check_at_least("--epoch", args.epoch, 0)
     if args.epoch and split != "train":

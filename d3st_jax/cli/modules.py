@@ -1,5 +1,6 @@
 """Imports a user's module, which registers their prompt format or task."""
 
+import argparse
 import importlib
 import sys
 from pathlib import Path
@@ -19,3 +20,20 @@ def import_user_module(module: str, place: str = "--import_module") -> None:
         importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(f"{place}: Cannot import {module}: {error}. {remedy}") from None
+
+
+def add_argument(parser: argparse.ArgumentParser) -> None:
+    """Adds the flag for commands that read no gin."""
+    parser.add_argument(
+        "--import_module",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module, such as one in the current folder, that registers a format",
+    )
+
+
+def import_named(args: argparse.Namespace) -> None:
+    """Imports the modules that the flag names."""
+    for module in args.import_module:
+        import_user_module(module)

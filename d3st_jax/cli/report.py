@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from d3st_jax.cli.modules import import_user_module
+from d3st_jax.cli import modules
 from d3st_jax.cli.outcomes import Reader, decoding_of
 from d3st_jax.errors import InputError
 
@@ -31,21 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--title", default="Results")
     add("--data", type=Path, help="the corpus (default: the one that was decoded)")
     add("--split", help="train, dev or test (default: the one that was decoded)")
-    add(
-        "--import_module",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module, such as one in the current folder, that registers a format",
-    )
+    modules.add_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     """Writes the report, and prints its results."""
     from d3st_jax.reporting.report import write_report
 
-    for module in args.import_module:
-        import_user_module(module)
+    modules.import_named(args)
     if args.out.is_file():
         raise InputError(f"--out {args.out} is a file. Name a folder.")
     found = list(dict.fromkeys(path for given in args.runs for path in _find(given)))

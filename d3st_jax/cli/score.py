@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from d3st_jax import files
-from d3st_jax.cli.modules import import_user_module
+from d3st_jax.cli import modules
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import split_name
 from d3st_jax.errors import InputError
@@ -52,18 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PREDICTIONS",
         help="a second system's files for the same dialogues, for a paired test",
     )
-    add(
-        "--import_module",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module, such as one in the current folder, that registers a format",
-    )
+    modules.add_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    for module in args.import_module:
-        import_user_module(module)
+    modules.import_named(args)
     corpus, split = open_corpus(args.data), split_name(args.split)
     _check_outputs(args, corpus.kind)
     rules = {"fuzzy": args.fuzzy, "across_turn": args.across_turn, "partial": args.partial}

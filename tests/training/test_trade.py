@@ -163,8 +163,14 @@ def flags(tiny_multiwoz, tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trade") / "run"
-    steps = ["--gin.TRAIN_STEPS=400", "--gin.EVALUATOR_NUM_EXAMPLES=0", f"--gin.MODEL_DIR={folder}"]
-    assert main(["train", *flags, *steps, "--gin.WORD_DROPOUT=0", "--gin.DROPOUT_RATE=0"]) == 0
+    steps = [
+        "--gin.TRAIN_STEPS=600",
+        "--gin.EVALUATOR_NUM_EXAMPLES=0",
+        f"--gin.MODEL_DIR={folder}",
+    ]
+    # Some labels, such as `swimmingpool`, occur once and cannot be copied.
+    steps += ["--gin.LEAST_WORD_COUNT=1", "--gin.WORD_DROPOUT=0", "--gin.DROPOUT_RATE=0"]
+    assert main(["train", *flags, *steps, "--gin.TEACHER_FORCING=1"]) == 0
     return folder
 
 
