@@ -15,7 +15,7 @@ from d3st_jax.data.tasks import Task
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.errors import InputError
 from d3st_jax.files import check_free, replacing, write_json, write_json_lines
-from d3st_jax.models.store import ModelCard
+from d3st_jax.models.store import ModelCard, best_checkpoint
 from d3st_jax.models.t5 import Params
 from d3st_jax.prompts.rows import Row
 from d3st_jax.scoring.results import ORIGINAL, Scores
@@ -125,6 +125,7 @@ class Inference:
                 f"Decode a mixture one task at a time: set MIXTURE_OR_TASK_NAME to {names}."
             )
         self._experiment = experiment
+        self._checkpoint: str | None = None
         self.split = experiment.get("SPLIT", str)
         self.corpus = self._task.open_corpus()
         variants = experiment.get("SCHEMA_VARIANTS", list[str] | str | None)
@@ -145,15 +146,16 @@ class Inference:
 
     def rows(self) -> Iterator[Row]:
         """Loads the checkpoint at once, and decodes with it as the rows are asked for."""
+        model = Path(name := self._experiment.get("CHECKPOINT_PATH", str)).expanduser()
+        model = best_checkpoint(model) or model  # Now, since its run may still be training.
+        self._checkpoint = str(model.resolve()) if model.exists() else name
         predict = network_of(self._experiment).predictor(self._experiment, self._task, self.split)
         return (row for named in self.examples.items() for row in predict(_announced(*named)))
 
     def save_settings(self, folder: Path) -> None:
         """Records what was decoded and how, with paths that hold from any working folder."""
-        model = Path(name := self._experiment.get("CHECKPOINT_PATH", str)).expanduser()
         settings = self._experiment.replace(
-            DATA_DIR=str(self.corpus.path.resolve()),
-            CHECKPOINT_PATH=str(model.resolve()) if model.exists() else name,
+            DATA_DIR=str(self.corpus.path.resolve()), CHECKPOINT_PATH=self._checkpoint
         )
         if jax.process_index() == 0:
             with replacing(folder / DECODING_FILE) as file:

@@ -75,7 +75,7 @@ def _run_of(predictions: Path) -> Path | None:
     """Finds the run that was decoded or, if that has moved, the one around the predictions."""
     places: Sequence[Path] = predictions.parents
     settings = decoding_of(predictions)
-    if settings and (model := Path(settings.get("CHECKPOINT_PATH", str))).exists():
+    if settings and (model := Path(settings.get("CHECKPOINT_PATH", str))).parent.exists():
         places = [model, model.parent]
     return next((place.resolve() for place in places if (place / "run.json").exists()), None)
 
@@ -87,6 +87,8 @@ def _by_label(paths: Sequence[Path]) -> dict[str, list[Path]]:
         place = path.parent if path.name == "predictions.jsonl" else path
         by_name[Path(_SEED.sub("", place.as_posix())).parts, path.is_dir()].append(path)
     names = [name for name, _ in by_name]
+    if len(set(names)) == 1:
+        return {"/".join(names[0][-2:]): list(paths)}
     # One part always stays.
     start = len(os.path.commonprefix([name[:-1] for name in names]))  # noqa: RUF071
     end = len(os.path.commonprefix([name[:start:-1] for name in names]))  # noqa: RUF071

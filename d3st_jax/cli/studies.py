@@ -162,17 +162,13 @@ class Plan:
     def training(self, row: str, seed: int) -> Job:
         """Gives the job that trains a row's model."""
         run, gin = self._run(row, seed)
-        last = [f"RANDOM_SEED={seed}", f"MODEL_DIR={str(run)!r}"]
+        last = [f"RANDOM_SEED={seed}", f"MODEL_DIR={run}"]
         return self._job("train", run, [*gin, *self.study.gin], last)
 
     def decoding(self, row: str, seed: int) -> Job:
         """Gives the job that decodes and scores a row."""
         (run, gin), folder = self._run(row, seed), self.folder / "results" / row / f"seed_{seed}"
-        last = [
-            f"RANDOM_SEED={seed}",
-            f"MODEL_DIR={str(run)!r}",
-            f"EVAL_OUTPUT_DIR={str(folder)!r}",
-        ]
+        last = [f"RANDOM_SEED={seed}", f"MODEL_DIR={run}", f"EVAL_OUTPUT_DIR={folder}"]
         own = [*gin, *self.study.rows[row].gin, *self.study.gin, *self.study.decoding]
         return self._job("eval", folder, own, last)
 

@@ -52,8 +52,7 @@ def run(args: argparse.Namespace) -> int:
         bindings=args.gin_bindings,
         search_paths=[*args.gin_search_paths, *[str(path.parent)] * (args.name not in BUNDLED)],
     )
-    jobs = plan.jobs()
-    waiting = [job for job in jobs if not _is_finished(job)]
+    jobs, waiting = plan.jobs(), _unfinished(plan)
     _log.info("%d of the study's %d jobs are finished.", len(jobs) - len(waiting), len(jobs))
     if args.list:
         sys.stdout.writelines(f"{j}\n" for j in sorted(waiting, key=lambda j: j.command != "train"))
@@ -64,35 +63,63 @@ def run(args: argparse.Namespace) -> int:
             if status := main(job.arguments()):
                 return status
         gc.collect()  # A trainer's programs and arrays are in a cycle, and would crowd the next.
+    _unfinished(plan)  # A row that a cluster decoded too early shows only once its run has ended.
     _report(plan, plan.folder / "reports" / path.stem)
     return 0
 
 
-def _is_finished(job: Job) -> bool:
+def _unfinished(plan: Plan) -> list[Job]:
     """Also refuses, before any job has run, what would stop one or make the table untrue."""
     from d3st_jax.cli.networks import network_of
+
+    experiments = [(job, job.experiment()) for job in plan.jobs()]
+    for _, experiment in experiments:
+        network_of(experiment)
+    undecoded = {
+        job.folder: experiment.path("MODEL_DIR")
+        for job, experiment in experiments
+        if job.command == "eval" and not _is_decoded(job.folder, experiment)
+    }
+    # A run that was removed once its rows were decoded is not needed again.
+    untrained = {
+        job.folder
+        for job, experiment in experiments
+        if job.command == "train"
+        and not _is_trained(job.folder, experiment)
+        and (job.folder.exists() or job.folder in undecoded.values())
+    }
+    return [job for job, _ in experiments if job.folder in untrained or job.folder in undecoded]
+
+
+def _is_trained(run: Path, experiment: Experiment) -> bool:
     from d3st_jax.models.store import checkpoints, read_card
     from d3st_jax.training.loop import Schedule
 
-    experiment = job.experiment()
-    network_of(experiment)
-    schedule = experiment.build(Schedule)
-    corpora = [task.open_corpus() for task in experiment.tasks()]
-    if job.command == "train":
-        saved = checkpoints(job.folder)
-        # `train` itself resumes or refuses a run whose settings have changed.
-        if not saved or _changes(Experiment.saved(job.folder / "config.gin"), experiment):
-            return False
-        return schedule.ending(read_card(saved[max(saved)])) is not None
-    if not (job.folder / "predictions.jsonl").exists():
+    schedule, saved = experiment.build(Schedule), checkpoints(run)
+    for task in experiment.tasks():
+        task.open_corpus()
+    # `train` itself resumes or refuses a run whose settings have changed.
+    if not saved or _changes(Experiment.saved(run / "config.gin"), experiment):
         return False
-    before = Experiment.saved(job.folder / DECODING_FILE)
+    return schedule.ending(read_card(saved[max(saved)])) is not None
+
+
+def _is_decoded(folder: Path, experiment: Experiment) -> bool:
+    from d3st_jax.models.store import best_checkpoint
+
+    corpus = experiment.tasks()[0].open_corpus().path.resolve()
+    if not (folder / "predictions.jsonl").exists():
+        return False
+    before = Experiment.saved(folder / DECODING_FILE)
     changes = _changes(before, experiment)
-    if before.path("DATA_DIR") != corpora[0].path.resolve():
-        changes.append(f"the corpus was {before.path('DATA_DIR')} and is {corpora[0].path}")
+    if before.path("DATA_DIR") != corpus:
+        changes.append(f"the corpus was {before.path('DATA_DIR')} and is {corpus}")
+    decoded, best = before.path("CHECKPOINT_PATH"), best_checkpoint(experiment.path("MODEL_DIR"))
+    if best and best.name != decoded.name:
+        changes.append(f"the run's best was {decoded.name} and is {best.name}")
     if changes:
         raise InputError(
-            f"{job.folder} was decoded under other settings: {'; '.join(changes)}. Restore that, "
+            f"{folder} was decoded under other settings: {'; '.join(changes)}. Restore that, "
             "remove the folder to decode it again, or choose another --out."
         )
     return True

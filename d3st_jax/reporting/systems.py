@@ -25,12 +25,12 @@ class Curve(NamedTuple):
     @classmethod
     def of(cls, metrics: Sequence[Mapping[str, Any]]) -> "Curve":
         """Reads a run's metrics, and averages neighbouring losses down to a few hundred."""
-        steps = [row for row in metrics if row.get("kind") == "train"]
+        steps = [row for row in metrics if row.get("kind") == "train" and "loss" in row]
         size = max(1, -(-len(steps) // _MOST_POINTS))
         groups = [steps[start : start + size] for start in range(0, len(steps), size)]
         return cls(
             {g[-1]["step"]: statistics.fmean(row["loss"] for row in g) for g in groups},
-            {r["step"]: r["joint_goal_accuracy"] for r in metrics if r.get("kind") == "validation"},
+            {r["step"]: r["joint_goal_accuracy"] for r in metrics if "joint_goal_accuracy" in r},
         )
 
 

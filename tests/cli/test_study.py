@@ -3,6 +3,7 @@
 import csv
 import json
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -120,6 +121,12 @@ def test_a_killed_study_carries_on_to_the_table_that_its_listed_jobs_give(d3st, 
 
     status, _, errors = d3st(*own, "--gin.TRAIN_STEPS=8")
     assert (status, "TRAIN_STEPS was 6 and is 8" in errors) == (2, True)
+    shutil.rmtree(out / "runs/plain/seed_0")
+    assert d3st(*own, "--list")[:2] == (0, "")
+    early = out / "results/plain/seed_1/decoding.gin"
+    early.write_text(early.read_text() + "CHECKPOINT_PATH = 'checkpoint_1'")
+    status, _, errors = d3st(*own)
+    assert (status, "the run's best was checkpoint_1" in errors) == (2, True)
 
 
 def test_a_table_of_ksts_reaches_only_the_grounded_rows(d3st, own):
