@@ -40,6 +40,7 @@ SEARCHES = {
     "constrained": Search(constrained=True),
     "constrained, beam of 4": Search(constrained=True, num_decodes=4),
 }
+ROUNDS = 3
 BANDS = (0.0, 0.5, 0.8, 0.95, 1.0)
 _Key = tuple[str, int, str]
 
@@ -90,6 +91,10 @@ class Sample:
     dialogues: dict[str, Dialogue]
     decoder_for: Callable[[Search], Decoder]
 
+    def requests(self) -> list[Request]:
+        tokenizer = self.tokenizer
+        return [request_for(e, tokenizer.for_decoding(e).inputs, tokenizer) for e in self.examples]
+
     def score(self, rows: Sequence[Row]) -> Scores:
         return score_rows(self.examples.corpus, "test", rows)
 
@@ -135,20 +140,28 @@ def jga(scores: Scores) -> str:
     return f"JGA {scores.summary()['joint_goal_accuracy']:.1%}"
 
 
-def measure_search(
-    sample: Sample, name: str, watch: Stopwatch
-) -> tuple[Remembering, list[Output], Scores]:
+def measure_search(sample: Sample, name: str) -> tuple[Remembering, list[Output], Scores]:
     tokenizer, decoder = sample.tokenizer, Remembering(sample.decoder_for(SEARCHES[name]))
-    requests = [
-        request_for(e, tokenizer.for_decoding(e).inputs, tokenizer) for e in sample.examples
-    ]
-    seconds = watch.seconds(lambda: decoder.decode(requests))
-    outputs = decoder.decode(requests)
+    outputs = decoder.decode(sample.requests())
     texts = (tokenizer.vocabulary.decode(output.tokens) for output in outputs)
     scores = sample.score([e.row(text) for e, text in zip(sample.examples, texts, strict=True)])
     malformed = sum(variant.malformed_outputs for variant in scores.variants.values())
-    print(f"{name}: {jga(scores)}, {malformed} malformed, {len(requests) / seconds:.2f} frames/s")
+    print(f"{name}: {jga(scores)}, {malformed} malformed")
     return decoder, outputs, scores
+
+
+def measure_speed(sample: Sample, watch: Stopwatch) -> None:
+    """The searches take turns on each share of the frames, so that a slow spell hits them alike."""
+    requests = sample.requests()
+    decoders = {name: sample.decoder_for(search) for name, search in SEARCHES.items()}
+    seconds = dict.fromkeys(decoders, 0.0)
+    size = -(-len(requests) // ROUNDS)
+    for start in range(0, len(requests), size):
+        for name, decoder in decoders.items():
+            decode = functools.partial(decoder.decode, requests[start : start + size])
+            seconds[name] += watch.seconds(decode)
+    for name, total in seconds.items():
+        print(f"{name}: {len(requests) / total:.2f} frames/s")
 
 
 def measure_withheld(sample: Sample, decoder: Remembering) -> None:
@@ -257,7 +270,8 @@ def main() -> int:
     except InputError as error:
         parser.error(str(error))
     print(f"{len(sample.examples)} frames of {len(sample.dialogues)} dialogues")
-    results = {name: measure_search(sample, name, watch) for name in SEARCHES}
+    results = {name: measure_search(sample, name) for name in SEARCHES}
+    measure_speed(sample, watch)
     decoder, outputs, scores = results["constrained"]
     measure_withheld(sample, decoder)
     states = read_states(sample, outputs)

@@ -85,6 +85,6 @@ def use_huge_pages() -> None:
 
 def console() -> int:
     """Runs the command line of a process that does nothing else."""
-    if sys.argv[1:2] in (["train"], ["demo"], ["study"]):
+    if sys.argv[1:2] in (["train"], ["infer"], ["eval"], ["demo"], ["study"]):
         use_huge_pages()
     return main()

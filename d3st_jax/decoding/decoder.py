@@ -1,8 +1,10 @@
 """Feeds any number of inputs through search, refilling rows as they finish."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -16,7 +18,7 @@ from d3st_jax.decoding import constraints, kernels, programs
 from d3st_jax.decoding.greedy import Pool, Progress, Rows
 from d3st_jax.decoding.plan import Plan, Search, Shape
 from d3st_jax.errors import check_at_least
-from d3st_jax.models.t5 import T5, Params
+from d3st_jax.models.t5 import T5, Memory, Params
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.automaton import Automaton, target_automaton
 from d3st_jax.prompts.format import Legend
@@ -55,6 +57,11 @@ class Output(NamedTuple):
     log_probs: list[float]
 
 
+class _Encoded(NamedTuple):
+    inputs: np.ndarray
+    memory: Memory
+
+
 class Decoder:
     """Decodes with one set of parameters, for one thread at a time.
 
@@ -75,6 +82,8 @@ class Decoder:
         self._network = network.clone(fused_attention=False, rematerialize=False)
         self._params = kernels.cast(params, network)
         self._sharding = row_sharding
+        # Several devices must all start their programs in one order, which threads would upset.
+        self._on_several_devices = row_sharding is not None and row_sharding.mesh.size > 1
         self._plan = Plan(
             search=search or Search(),
             lengths=lengths,
@@ -125,8 +134,9 @@ class Decoder:
                     self._beams(padding, shape)
                     continue
                 places = list(range(shape.group))
-                self._advance(self._admit(None, shape, places, padding), 0)
-                pool = self._advance(self._admit(pool, shape, places, padding), 0)[0]
+                rows = self._start(padding, self._encode(padding, shape), shape)
+                self._advance(self._admit(None, shape, places, rows), 0)
+                pool = self._advance(self._admit(pool, shape, places, rows), 0)[0]
 
     def _make_room(self, requests: Iterable[Request]) -> None:
         for request in requests if self._spelling else ():
@@ -136,7 +146,7 @@ class Decoder:
         # Sorting by length also puts a dialogue's turns in order, which makes the hints good.
         order = sorted(range(len(requests)), key=lambda i: len(requests[i].inputs))
         if self._plan.search.num_decodes == 1:
-            yield from self._greedy(requests, order[::-1], shape)
+            yield from self._greedy(requests, order, shape)
             return
         for start in range(0, len(order), shape.rows):
             group = order[start : start + shape.rows]
@@ -144,19 +154,23 @@ class Decoder:
             yield from ((i, _output(progress, row)) for row, i in enumerate(group))
 
     def _greedy(
-        self, requests: Sequence[Request], waiting: list[int], shape: Shape
+        self, requests: Sequence[Request], order: list[int], shape: Shape
     ) -> Iterator[tuple[int, Output]]:
+        waiting = collections.deque(
+            order[start : start + shape.group] for start in range(0, len(order), shape.group)
+        )
+        encoded = self._encode_ahead([[requests[i] for i in group] for group in waiting], shape)
         running: dict[int, int] = {}
         latest: dict[Hashable, Sequence[int]] = {}
         pool = None
         while waiting or running:
             while waiting and shape.rows - len(running) >= shape.group:
                 places = [row for row in range(shape.rows) if row not in running][: shape.group]
-                admitted = [waiting.pop() for _ in places if waiting]
+                admitted = waiting.popleft()
                 running.update(zip(places, admitted, strict=False))
                 group = [requests[i] for i in admitted]
                 group = [r._replace(hint=latest.get(r.thread, r.hint)) for r in group]
-                pool = self._admit(pool, shape, places, group)
+                pool = self._admit(pool, shape, places, self._start(group, next(encoded), shape))
             pool, progress = self._advance(pool, shape.group if waiting else shape.rows)
             for row in [row for row in running if progress.done[row]]:
                 i, output = running.pop(row), _output(progress, row)
@@ -164,9 +178,33 @@ class Decoder:
                     latest[requests[i].thread] = output.tokens
                 yield i, output
 
-    def _start(self, group: Sequence[Request], shape: Shape) -> Rows:
+    def _encode_ahead(self, groups: Sequence[list[Request]], shape: Shape) -> Iterator[_Encoded]:
+        """Encodes in order, and on a CPU beside the loop, since neither fills the cores alone."""
+        if len(groups) == 1 or not self._plan.on_cpu or self._on_several_devices:
+            yield from (self._encode(group, shape) for group in groups)
+            return
+
+        def encode(group: list[Request]) -> _Encoded:
+            return jax.block_until_ready(self._encode(group, shape))  # type: ignore[no-any-return]
+
+        ahead: collections.deque[Future[_Encoded]] = collections.deque()
+        with ThreadPoolExecutor(max_workers=1) as worker:
+            for group in groups:
+                ahead.append(worker.submit(encode, group))
+                if len(ahead) > shape.rows // 2:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def _encode(self, group: Sequence[Request], shape: Shape) -> _Encoded:
         length = self._plan.encoder_length(max(len(request.inputs) for request in group))
         inputs = padded([request.inputs for request in group], shape.group, length)
+        return _Encoded(
+            inputs, programs.encode(self._sharding, self._network, self._params, inputs)
+        )
+
+    def _start(self, group: Sequence[Request], encoded: _Encoded, shape: Shape) -> Rows:
+        inputs, memory = encoded
         hints = padded(
             [request.hint[: shape.target] for request in group], shape.group, shape.target
         )
@@ -176,16 +214,12 @@ class Decoder:
             outlines += [None] * (shape.group - len(group))
             tables = [_rules(outline, self._capacity) for outline in outlines]
             rules = jax.tree.map(lambda *rows: np.stack(rows), *tables)
-        memory = programs.encode(self._sharding, self._network, self._params, inputs)
-        source = bucket(length, shape.sources, shape.sources[-1])
+        source = bucket(inputs.shape[1], shape.sources, shape.sources[-1])
         return programs.start_rows(
             self._sharding, source, shape.width, memory, inputs, hints, rules
         )
 
-    def _admit(
-        self, pool: Pool | None, shape: Shape, places: list[int], group: list[Request]
-    ) -> Pool:
-        rows = self._start(group, shape)
+    def _admit(self, pool: Pool | None, shape: Shape, places: list[int], rows: Rows) -> Pool:
         source = rows.inputs.shape[1]
         if pool is None:
             pool = programs.empty_pool(self._sharding, self._network, shape.rows, rows)
@@ -208,7 +242,8 @@ class Decoder:
         return pool, self._fetch(report)
 
     def _beams(self, group: Sequence[Request], shape: Shape) -> Progress:
-        beams, rows = self._plan.search.num_decodes, self._start(group, shape)
+        beams = self._plan.search.num_decodes
+        rows = self._start(group, self._encode(group, shape), shape)
         return self._fetch(
             programs.beam_search(
                 self._sharding, self._network, beams, self._params, rows, self._spelling
