@@ -185,7 +185,7 @@ class Decoder:
             return
 
         def encode(group: list[Request]) -> _Encoded:
-            return jax.block_until_ready(self._encode(group, shape))  # type: ignore[no-any-return]
+            return jax.block_until_ready(self._encode(group, shape))
 
         ahead: collections.deque[Future[_Encoded]] = collections.deque()
         with ThreadPoolExecutor(max_workers=1) as worker:
