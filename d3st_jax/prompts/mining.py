@@ -83,10 +83,10 @@ def rename_ksts(ksts: Ksts, source: Service, target: Service) -> Ksts:
     return Ksts(
         {new: ksts.slots[old] for old, new in slots.items() if old in ksts.slots},
         {new.name: ksts.intents[old.name] for old, new in intents if old.name in ksts.intents},
-        [
+        tuple(
             Demonstration(
                 each.turns, {slots[s]: v for s, v in each.slot_values.items() if s in slots}
             )
             for each in ksts.demonstrations
-        ],
+        ),
     )

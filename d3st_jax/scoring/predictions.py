@@ -84,9 +84,10 @@ def _parse_frame(key: FrameKey, rows: Sequence[Row]) -> Parsed:
     """Parses a frame's row, or gathers the answers in its rows for each slot."""
     first, prompt_format = rows[0], get_format(rows[0].format)
     if len(rows) > first.rows_in_frame or len({row.id for row in rows}) < len(rows):
+        widest = max((get_format(row.format) for row in rows), key=lambda f: f.examples_per_frame)
         remedy = (
-            f"{first.format} is for training only: decode with {prompt_format.decoded_as}."
-            if prompt_format.examples_per_frame > 1
+            f"{widest.name} is for training only: decode with {widest.decoded_as}."
+            if widest.examples_per_frame > 1
             else "Give each file once, and score one system at a time."
         )
         raise InputError(f"There are two predictions for {describe(key)}. {remedy}")
