@@ -82,7 +82,7 @@ def _parse_variant(variant: str | None, rows: Iterable[Row]) -> Predictions:
 
 def _parse_frame(key: FrameKey, rows: Sequence[Row]) -> Parsed:
     """Parses a frame's row, or gathers the answers in its rows for each slot."""
-    first, prompt_format = rows[0], get_format(rows[0].format)
+    first = rows[0]
     if len(rows) > first.rows_in_frame or len({row.id for row in rows}) < len(rows):
         widest = max((get_format(row.format) for row in rows), key=lambda f: f.examples_per_frame)
         remedy = (
