@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from d3st_jax.decoding.greedy import Pool, Progress, Rows
 from d3st_jax.decoding.plan import Plan, Search, Shape
 from d3st_jax.errors import check_at_least
 from d3st_jax.models.t5 import T5, Memory, Params
+from d3st_jax.prefetch import prefetched
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.automaton import Automaton, target_automaton
 from d3st_jax.prompts.format import Legend
@@ -180,21 +180,10 @@ class Decoder:
 
     def _encode_ahead(self, groups: Sequence[list[Request]], shape: Shape) -> Iterator[_Encoded]:
         """Encodes in order, and on a CPU beside the loop, since neither fills the cores alone."""
+        encoded = (self._encode(group, shape) for group in groups)
         if len(groups) == 1 or not self._plan.on_cpu or self._on_several_devices:
-            yield from (self._encode(group, shape) for group in groups)
-            return
-
-        def encode(group: list[Request]) -> _Encoded:
-            return jax.block_until_ready(self._encode(group, shape))
-
-        ahead: collections.deque[Future[_Encoded]] = collections.deque()
-        with ThreadPoolExecutor(max_workers=1) as worker:
-            for group in groups:
-                ahead.append(worker.submit(encode, group))
-                if len(ahead) > shape.rows // 2:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+            return encoded
+        return prefetched(map(jax.block_until_ready, encoded), shape.rows // 2)
 
     def _encode(self, group: Sequence[Request], shape: Shape) -> _Encoded:
         length = self._plan.encoder_length(max(len(request.inputs) for request in group))

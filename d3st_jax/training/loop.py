@@ -1,6 +1,5 @@
 """The host's side of training: feeding steps, validating, saving and stopping."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import logging
@@ -10,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol
 
 import jax
 import msgspec
@@ -23,11 +22,11 @@ from d3st_jax.data.words import Words
 from d3st_jax.errors import InputError, check_at_least
 from d3st_jax.models.store import ModelCard, Validation, checkpoints, read_card
 from d3st_jax.models.t5 import Params
+from d3st_jax.prefetch import prefetched
 from d3st_jax.training.log import MetricsLog
 from d3st_jax.training.run_folder import restore_checkpoint, save_checkpoint
 from d3st_jax.training.trainer import BaseTrainer, TrainState
 
-_T = TypeVar("_T")
 _SECONDS_BETWEEN_LINES = 60
 
 _log = logging.getLogger(__name__)
@@ -159,15 +158,6 @@ def _steps(
     if in_flight:
         monitor.stepped(*in_flight)
     return state, step, stop
-
-
-def prefetched(items: Iterator[_T]) -> Iterator[_T]:
-    """Makes an endless iterator's next item in a thread while the current one is in use."""
-    with concurrent.futures.ThreadPoolExecutor(max_workers=1) as worker:
-        coming = worker.submit(next, items)
-        while True:
-            ready, coming = coming, worker.submit(next, items)
-            yield ready.result()
 
 
 @contextlib.contextmanager
