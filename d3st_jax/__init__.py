@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from d3st_jax.errors import InputError
-    from d3st_jax.tracking.states import ServiceState
+    from d3st_jax.families.states import ServiceState
     from d3st_jax.tracking.tracker import Conversation, Tracker
 
 __version__ = "0.1.0"
@@ -15,7 +15,7 @@ __all__ = ["Conversation", "InputError", "ServiceState", "Tracker"]
 _HOMES = {
     "Conversation": "d3st_jax.tracking.tracker",
     "InputError": "d3st_jax.errors",
-    "ServiceState": "d3st_jax.tracking.states",
+    "ServiceState": "d3st_jax.families.states",
     "Tracker": "d3st_jax.tracking.tracker",
 }
 

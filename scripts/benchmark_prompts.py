@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from d3st_jax.data.examples import training_examples
-from d3st_jax.data.tasks import get_task
+from d3st_jax.data.task_table import get_task
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.dialogue.sgd import dialogue_files

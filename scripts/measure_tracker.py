@@ -16,24 +16,24 @@ import jax
 import msgspec
 
 from d3st_jax.data.examples import Examples, decoding_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Tokenizer
-from d3st_jax.decoding.decoder import Decoder, Output, Request, Search
-from d3st_jax.decoding.predict import request_for
 from d3st_jax.dialogue.records import USER, Dialogue, Service
 from d3st_jax.errors import InputError
-from d3st_jax.models.config import compute_dtype
-from d3st_jax.models.runtime import tune_process
-from d3st_jax.models.store import ModelCard, open_model
-from d3st_jax.models.t5 import T5
+from d3st_jax.families.states import ServiceState
+from d3st_jax.families.t5.config import compute_dtype
+from d3st_jax.families.t5.network import T5
+from d3st_jax.families.t5.outputs import Reader
+from d3st_jax.families.t5.predict import request_for
+from d3st_jax.families.t5.search.decoder import Decoder, Output, Request, Search
+from d3st_jax.families.t5.store import ModelCard, open_model
 from d3st_jax.prompts.format import Ksts
 from d3st_jax.prompts.rows import Row
 from d3st_jax.scoring.results import Scores
 from d3st_jax.scoring.score import score_rows
 from d3st_jax.tracking.evaluation import WithheldService
-from d3st_jax.tracking.reading import Reader
-from d3st_jax.tracking.states import ServiceState
 from d3st_jax.tracking.tracker import Tracker
+from d3st_jax.training.runtime import tune_process
 
 SEARCHES = {
     "plain": Search(),

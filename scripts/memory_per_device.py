@@ -7,11 +7,11 @@ from typing import Any
 import jax
 from jax.sharding import AbstractMesh
 
-from d3st_jax.cli.experiment import Experiment
-from d3st_jax.models.config import T5Config
+from d3st_jax.experiments.experiment import Experiment
+from d3st_jax.families.t5.config import T5Config
+from d3st_jax.families.t5.trainer import Objective, Trainer
 from d3st_jax.training.mesh import Hardware
 from d3st_jax.training.optimizer import Adafactor
-from d3st_jax.training.step import Objective, Trainer
 
 DEVICES = {"one_gpu": 1, "eight_gpus": 8, "tpu_slice": 64}
 

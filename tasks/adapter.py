@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import seqio
 
 from d3st_jax.data.batches import Drawn
-from d3st_jax.data.tasks import task_names
+from d3st_jax.data.task_table import task_names
 from d3st_jax.data.tokens import Lengths, Tokens
 from d3st_jax.errors import InputError
 

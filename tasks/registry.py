@@ -8,7 +8,7 @@ from typing import Any
 import seqio
 
 from d3st_jax.data.examples import Examples, training_examples
-from d3st_jax.data.tasks import get_tasks, task_names
+from d3st_jax.data.task_table import get_tasks, task_names
 from d3st_jax.data.vocabulary import Vocabulary
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.errors import InputError
@@ -83,7 +83,7 @@ def configure(
         drop_overlong: Drops an over-long training example instead of its oldest turns.
         sample_seed: Decides the order of dialogues when they are not shuffled.
         corpora: Corpora that are already open, to use instead of opening `data_dir` again.
-        **settings: Fields of `d3st_jax.data.tasks.Task`, such as `data_dir` or `redraw`.
+        **settings: Fields of `d3st_jax.data.task_table.Task`, such as `data_dir` or `redraw`.
     """
     VOCABULARY.source = vocabulary
     state.current = state.TaskState(

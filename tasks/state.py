@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from d3st_jax.data.examples import decoding_writer, training_writer
-from d3st_jax.data.tasks import Task, get_task
+from d3st_jax.data.task_table import Task, get_task
 from d3st_jax.data.writer import ExampleWriter
 from d3st_jax.dialogue.corpus import Corpus
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tensorflow_text
 
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID, Vocabulary
-from d3st_jax.models.store import open_vocabulary
+from d3st_jax.families.t5.store import open_vocabulary
 
 DEFAULT_VOCABULARY = "google/t5-v1_1-base"
 

@@ -10,7 +10,7 @@ import sentencepiece
 
 from d3st_jax.cli.main import main
 from d3st_jax.data.examples import training_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.errors import InputError
 
 # Set before JAX starts, so that every test can use several devices, and so that processes
@@ -121,7 +121,7 @@ def tiny_run(tiny_flags, tmp_path_factory):
 @pytest.fixture(scope="session")
 def flan_t5_small():
     """The hub name of a real pretrained model, which is downloaded once."""
-    from d3st_jax.models.huggingface import download
+    from d3st_jax.families.t5.huggingface import download
 
     try:
         download("google/flan-t5-small")

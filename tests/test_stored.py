@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from d3st_jax import Tracker
-from d3st_jax.cli.studies import read_study
+from d3st_jax.studies.plan import read_study
 from d3st_jax.training.log import read_metrics
 
 RELEASES = sorted(path for path in (Path(__file__).parent / "fixtures/stored").glob("[0-9]*"))

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import d3st_jax
-from d3st_jax.cli.experiment import Experiment
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.records import USER
 from d3st_jax.errors import InputError
+from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.files import new_folder
 
 _SAMPLE = Path(d3st_jax.__file__).parent / "sample"
@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
     if model.exists() and not run_folder.exists():
         raise InputError(f"{model} already exists. Choose another --out, or remove it.")
 
-    from d3st_jax.cli import builtin_engine
-    from d3st_jax.models.runtime import tune_process
+    from d3st_jax.engines.builtin import engine as builtin_engine
+    from d3st_jax.training.runtime import tune_process
 
     tune_process()
     _log.info("Fine-tuning on the bundled sample, whose dialogues are model-labelled.")

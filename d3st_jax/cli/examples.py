@@ -7,14 +7,14 @@ from pathlib import Path
 import tqdm
 
 from d3st_jax import files
-from d3st_jax.cli import modules
 from d3st_jax.data.examples import decoding_examples, training_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import split_name
 from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.experiments import modules
 from d3st_jax.prompts import format_names
-from d3st_jax.prompts.extraction import EXTRACTION_RULES
+from d3st_jax.prompts.ksts.extraction import EXTRACTION_RULES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,8 +22,8 @@ def run(args: argparse.Namespace) -> None:
     """Writes the model, and prints the path that the other library is to be given."""
     out = args.out.expanduser()
     check_free(out)
-    from d3st_jax.models import export
-    from d3st_jax.models.store import open_model
+    from d3st_jax.families.t5 import export
+    from d3st_jax.families.t5.store import open_model
 
     write = export.to_huggingface if args.to == "huggingface" else export.to_t5x
     print(write(open_model(args.model, args.vocabulary), out))

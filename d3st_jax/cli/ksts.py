@@ -12,11 +12,17 @@ from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
 from d3st_jax.dialogue.records import MAIN_DOMAINS
 from d3st_jax.errors import InputError, check_at_least, check_choice
-from d3st_jax.prompts.extraction import EXTRACTION_RULES
 from d3st_jax.prompts.format import Ksts
 from d3st_jax.prompts.grounded import KSTS_PER_ITEM
-from d3st_jax.prompts.table_mining import ORIGINS, as_ksts, diversity, keep_attested, mine_items
-from d3st_jax.prompts.tables import KstTable, TableSource, read_table, write_table
+from d3st_jax.prompts.ksts.extraction import EXTRACTION_RULES
+from d3st_jax.prompts.ksts.table_mining import (
+    ORIGINS,
+    as_ksts,
+    diversity,
+    keep_attested,
+    mine_items,
+)
+from d3st_jax.prompts.ksts.tables import KstTable, TableSource, read_table, write_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
-from d3st_jax.cli import seqio_route
-from d3st_jax.cli.experiment import ENGINES, Experiment
-from d3st_jax.cli.gin_files import add_gin_arguments
+from d3st_jax.engines.seqio import route as seqio_route
 from d3st_jax.errors import InputError
+from d3st_jax.experiments.experiment import ENGINES, Experiment
+from d3st_jax.experiments.gin_files import add_gin_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,7 @@ def start(args: argparse.Namespace) -> Any:
     """Starts JAX, and returns the engine's module, which has `train`, `infer` and `evaluate`."""
     import jax
 
-    from d3st_jax.models.runtime import tune_process
+    from d3st_jax.training.runtime import tune_process
 
     tune_process()
     if args.multiprocess_gpu or args.coordinator_address:
@@ -70,10 +70,10 @@ def start(args: argparse.Namespace) -> Any:
     elif args.process_count is not None or args.process_index is not None:
         raise InputError("--process_count and --process_index need --coordinator_address. Add it.")
     if args.engine == "t5x":
-        from d3st_jax.cli import t5x_engine
+        from d3st_jax.engines.t5x import engine as t5x_engine
 
         t5x_engine.check_installed()
         return t5x_engine
-    from d3st_jax.cli import builtin_engine
+    from d3st_jax.engines.builtin import engine as builtin_engine
 
     return builtin_engine

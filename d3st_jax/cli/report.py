@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from d3st_jax.cli import modules
-from d3st_jax.cli.outcomes import Reader, decoding_of
 from d3st_jax.errors import InputError
+from d3st_jax.experiments import modules
+from d3st_jax.studies.outcomes import Reader, decoding_of
 
 _SEED = re.compile(r"[/_.-]?(?<![a-z])seed[_=-]?\d+", re.IGNORECASE)
 

@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 
 from d3st_jax import files
-from d3st_jax.cli import modules
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import split_name
 from d3st_jax.errors import InputError
+from d3st_jax.experiments import modules
 from d3st_jax.scoring.comparison import compare
 from d3st_jax.scoring.fuzzy import FUZZY_RULES
 from d3st_jax.scoring.official import write_official

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import msgspec
 
-from d3st_jax.cli.experiment import DECODING_FILE, Experiment
-from d3st_jax.cli.gin_files import add_gin_arguments
 from d3st_jax.cli.main import main
-from d3st_jax.cli.outcomes import Reader
-from d3st_jax.cli.studies import BUNDLED, Job, Plan, find_study, read_study
 from d3st_jax.errors import InputError
+from d3st_jax.experiments.experiment import DECODING_FILE, Experiment
+from d3st_jax.experiments.gin_files import add_gin_arguments
+from d3st_jax.studies.outcomes import Reader
+from d3st_jax.studies.plan import BUNDLED, Job, Plan, find_study, read_study
 
 # What may differ between two attempts at a job: where its files lie, and how fast it runs.
 _FREE_MACROS = (
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _unfinished(plan: Plan) -> list[Job]:
     """Also refuses, before any job has run, what would stop one or make the table untrue."""
-    from d3st_jax.cli.networks import network_of
+    from d3st_jax.families.protocol import network_of
 
     experiments = [(job, job.experiment()) for job in plan.jobs()]
     for _, experiment in experiments:
@@ -92,7 +92,7 @@ def _unfinished(plan: Plan) -> list[Job]:
 
 
 def _is_trained(run: Path, experiment: Experiment) -> bool:
-    from d3st_jax.models.store import checkpoints, read_card
+    from d3st_jax.families.t5.store import checkpoints, read_card
     from d3st_jax.training.loop import Schedule
 
     schedule, saved = experiment.build(Schedule), checkpoints(run)
@@ -105,7 +105,7 @@ def _is_trained(run: Path, experiment: Experiment) -> bool:
 
 
 def _is_decoded(folder: Path, experiment: Experiment) -> bool:
-    from d3st_jax.models.store import best_checkpoint
+    from d3st_jax.families.t5.store import best_checkpoint
 
     corpus = experiment.tasks()[0].open_corpus().path.resolve()
     if not (folder / "predictions.jsonl").exists():

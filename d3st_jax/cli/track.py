@@ -15,7 +15,7 @@ from d3st_jax import files
 from d3st_jax.dialogue.records import USER, Record, Turn
 from d3st_jax.dialogue.schemas import read_schema
 from d3st_jax.errors import InputError, check_at_least, suggest
-from d3st_jax.tracking.states import ServiceState
+from d3st_jax.families.states import ServiceState
 
 if TYPE_CHECKING:
     from d3st_jax.tracking.tracker import Conversation, Tracker
@@ -81,8 +81,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _load(args: argparse.Namespace, schema: Sequence[Any]) -> "Tracker":
-    from d3st_jax.models.runtime import tune_process
     from d3st_jax.tracking.tracker import Tracker
+    from d3st_jax.training.runtime import tune_process
 
     tune_process()
     return Tracker.load(

@@ -12,8 +12,8 @@ import numpy as np
 
 from d3st_jax.data.examples import Examples
 from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
-from d3st_jax.data.words import WordTokenizer
 from d3st_jax.errors import InputError
+from d3st_jax.families.trade.words import WordTokenizer
 
 LENGTH_BUCKETS = (32, 64, 96, 128, 192, 256, 320, 384, 448, 512, 640, 768, 1024, 1280, 1536, 2048)
 # Batches that are sorted together. More would pad less, but mix the epoch less.

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from d3st_jax.data.grounding import mining_inputs
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.dialogue.records import Service
 from d3st_jax.errors import InputError
@@ -19,7 +19,7 @@ from d3st_jax.prompts.demonstrations import (
     read_demonstrations,
 )
 from d3st_jax.prompts.format import Ksts
-from d3st_jax.prompts.tables import all_services
+from d3st_jax.prompts.ksts.tables import all_services
 
 # Kept as long as its corpus, by left-out domain, so that six schema variants choose once.
 _CHOSEN: weakref.WeakKeyDictionary[Corpus, dict[str | None, Demonstrations]]

@@ -11,14 +11,14 @@ from d3st_jax.data.demonstrations import with_demonstrations
 from d3st_jax.data.domains import DomainRule, leaving_out
 from d3st_jax.data.grounding import decoding_ksts, training_ksts
 from d3st_jax.data.idle import idle_frames
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.writer import Example, ExampleWriter, UserFrame, has_questions, user_frames
 from d3st_jax.dialogue.corpus import Corpus, split_name
 from d3st_jax.dialogue.records import Dialogue
 from d3st_jax.errors import InputError, check_at_least
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.format import Ksts
-from d3st_jax.prompts.mining import rename_ksts
+from d3st_jax.prompts.ksts.mining import rename_ksts
 
 __all__ = [
     "Example",

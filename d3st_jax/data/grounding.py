@@ -9,16 +9,16 @@ from pathlib import Path
 import msgspec
 
 from d3st_jax.data.domains import leaving_out
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.writer import has_questions
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.dialogue.records import Dialogue, Service
 from d3st_jax.errors import InputError
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.format import Ksts
-from d3st_jax.prompts.mining import mine_ksts
-from d3st_jax.prompts.table_mining import as_ksts, mine_items
-from d3st_jax.prompts.tables import KstTable, all_services, read_table
+from d3st_jax.prompts.ksts.mining import mine_ksts
+from d3st_jax.prompts.ksts.table_mining import as_ksts, mine_items
+from d3st_jax.prompts.ksts.tables import KstTable, all_services, read_table
 
 # KSTs under the original schema's names, and what a score's signature should say of them.
 _Grounding = tuple[Mapping[str, Ksts], dict[str, str]]

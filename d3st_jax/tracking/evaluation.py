@@ -10,16 +10,16 @@ from tqdm import tqdm
 from d3st_jax.data.examples import Example, Examples
 from d3st_jax.data.tokens import Tokenizer
 from d3st_jax.data.writer import UserFrame
-from d3st_jax.decoding.decoder import Decoder, Output
-from d3st_jax.decoding.predict import request_for
 from d3st_jax.dialogue.records import USER, Dialogue
 from d3st_jax.errors import InputError, check_choice
+from d3st_jax.families.states import History, ServiceState
+from d3st_jax.families.t5.outputs import Reader, check_format
+from d3st_jax.families.t5.predict import request_for
+from d3st_jax.families.t5.search.decoder import Decoder, Output
+from d3st_jax.families.t5.selection import Selector
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.rows import Row
 from d3st_jax.prompts.text import format_turn
-from d3st_jax.tracking.reading import Reader, check_format
-from d3st_jax.tracking.selection import Selector
-from d3st_jax.tracking.states import History, ServiceState
 
 # Dialogues that are decoded together, which bounds memory whatever the split's size.
 _WINDOW = 128

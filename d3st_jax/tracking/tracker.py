@@ -10,24 +10,24 @@ from typing import NamedTuple
 import msgspec
 
 from d3st_jax.data.domains import DomainRule
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Tokenizer
 from d3st_jax.data.vocabulary import EOS_ID, Vocabulary
 from d3st_jax.data.writer import Example, ExampleWriter, UserFrame, has_questions
-from d3st_jax.decoding.decoder import Decoder, Request, Search
-from d3st_jax.decoding.predict import request_for
 from d3st_jax.dialogue.records import NO_INTENT, SYSTEM, USER, Service, Turn
 from d3st_jax.dialogue.schemas import Schema, load_schema
 from d3st_jax.errors import InputError, check_choice
+from d3st_jax.families.states import CONVERSATION_VERSION, History, ServiceState
+from d3st_jax.families.t5.config import compute_dtype
+from d3st_jax.families.t5.network import T5
+from d3st_jax.families.t5.outputs import Reader, check_format
+from d3st_jax.families.t5.predict import request_for
+from d3st_jax.families.t5.search.decoder import Decoder, Request, Search
+from d3st_jax.families.t5.selection import Selector
+from d3st_jax.families.t5.store import ModelCard, open_model
 from d3st_jax.files import parse_json
-from d3st_jax.models.config import compute_dtype
-from d3st_jax.models.store import ModelCard, open_model
-from d3st_jax.models.t5 import T5
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.text import format_turn
-from d3st_jax.tracking.reading import Reader, check_format
-from d3st_jax.tracking.selection import Selector
-from d3st_jax.tracking.states import CONVERSATION_VERSION, History, ServiceState
 
 _log = logging.getLogger(__name__)
 

@@ -18,10 +18,10 @@ from tqdm import tqdm
 
 from d3st_jax.data.batches import LENGTH_BUCKETS, Batch, Source, batches
 from d3st_jax.data.vocabulary import Vocabulary
-from d3st_jax.data.words import Words
 from d3st_jax.errors import InputError, check_at_least
-from d3st_jax.models.store import ModelCard, Validation, checkpoints, read_card
-from d3st_jax.models.t5 import Params
+from d3st_jax.families.t5.network import Params
+from d3st_jax.families.t5.store import ModelCard, Validation, checkpoints, read_card
+from d3st_jax.families.trade.words import Words
 from d3st_jax.prefetch import prefetched
 from d3st_jax.training.log import MetricsLog
 from d3st_jax.training.run_folder import restore_checkpoint, save_checkpoint

@@ -12,8 +12,8 @@ from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from d3st_jax.errors import InputError, check_at_least
-from d3st_jax.models.config import T5Config, compute_dtype
-from d3st_jax.models.t5 import T5
+from d3st_jax.families.t5.config import T5Config, compute_dtype
+from d3st_jax.families.t5.network import T5
 
 # Each parameter's dimensions, by the end of its name. The names and rules are T5X's.
 _DIMENSIONS = {

@@ -13,10 +13,10 @@ import orbax.checkpoint as ocp
 from jax.experimental import multihost_utils
 
 from d3st_jax.data.vocabulary import Vocabulary
-from d3st_jax.data.words import Words
 from d3st_jax.errors import InputError
+from d3st_jax.families.t5.store import ModelCard, checkpoints, write_model
+from d3st_jax.families.trade.words import Words
 from d3st_jax.files import read_json, replacing, write_json
-from d3st_jax.models.store import ModelCard, checkpoints, write_model
 from d3st_jax.training.trainer import TrainState
 
 RUN_VERSION = 1

@@ -10,10 +10,10 @@ import optax
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from d3st_jax.data.batches import Batch
-from d3st_jax.models.runtime import release_memory
-from d3st_jax.models.store import Validation
-from d3st_jax.models.t5 import Params
+from d3st_jax.families.t5.network import Params
+from d3st_jax.families.t5.store import Validation
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
+from d3st_jax.training.runtime import release_memory
 
 _Shaped = jax.Array | jax.ShapeDtypeStruct
 

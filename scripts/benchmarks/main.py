@@ -14,8 +14,8 @@ import workload
 
 from d3st_jax import __version__
 from d3st_jax.errors import InputError
+from d3st_jax.families.t5.store import open_model
 from d3st_jax.files import read_json, write_json
-from d3st_jax.models.store import open_model
 
 HERE = Path(__file__).parent
 MEASURES = {

@@ -13,16 +13,16 @@ from worker import Job, peak_megabytes, serve, timed
 
 from d3st_jax.data.batches import LENGTH_BUCKETS, Batch, bucket
 from d3st_jax.data.examples import training_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
-from d3st_jax.decoding.decoder import Decoder, Request, Search
-from d3st_jax.models.runtime import tune_process
-from d3st_jax.models.store import Model, open_model
-from d3st_jax.models.t5 import param_shapes
+from d3st_jax.families.t5.network import param_shapes
+from d3st_jax.families.t5.search.decoder import Decoder, Request, Search
+from d3st_jax.families.t5.store import Model, open_model
+from d3st_jax.families.t5.trainer import Objective, Trainer, summed_loss
 from d3st_jax.prompts.format import Legend
 from d3st_jax.training.mesh import Hardware, row_sharding
 from d3st_jax.training.optimizer import Adafactor
-from d3st_jax.training.step import Objective, Trainer, summed_loss
+from d3st_jax.training.runtime import tune_process
 
 LENGTHS = Lengths()
 

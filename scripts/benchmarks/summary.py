@@ -7,7 +7,7 @@ from typing import Any
 
 from workload import forward_flops
 
-from d3st_jax.models.config import T5Config
+from d3st_jax.families.t5.config import T5Config
 
 Raw = Mapping[str, Mapping[str, Any]]
 STEPS_PER_ROUND = 4

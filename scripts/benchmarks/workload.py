@@ -8,11 +8,11 @@ import msgspec
 
 from d3st_jax.data.batches import TaskSource, batches
 from d3st_jax.data.examples import decoding_examples, training_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer
-from d3st_jax.decoding.predict import request_for
-from d3st_jax.models.config import T5Config
-from d3st_jax.models.store import Model
+from d3st_jax.families.t5.config import T5Config
+from d3st_jax.families.t5.predict import request_for
+from d3st_jax.families.t5.store import Model
 
 ROUNDS = 3
 LIVE_DIALOGUES = 5

@@ -5,11 +5,11 @@ import pytest
 
 from d3st_jax.data.batches import TaskSource, batches
 from d3st_jax.data.examples import training_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer
 from d3st_jax.data.vocabulary import Vocabulary
 from d3st_jax.errors import InputError
-from d3st_jax.models.store import open_vocabulary
+from d3st_jax.families.t5.store import open_vocabulary
 
 
 def examples_of(folder, **settings):

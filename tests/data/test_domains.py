@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from d3st_jax.data.examples import decoding_examples, training_examples
-from d3st_jax.data.tasks import get_task
+from d3st_jax.data.task_table import get_task
 from d3st_jax.dialogue.records import MAIN_DOMAINS
 from d3st_jax.errors import InputError
 from d3st_jax.prompts import get_format

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from d3st_jax.data.examples import decoding_examples, training_examples, training_writer
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.writer import ExampleWriter, UserFrame, user_frames
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.records import Dialogue, Frame, Service, Slot, State, Turn

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from d3st_jax.data.examples import decoding_examples, training_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.errors import InputError
 from tests.prompts.builders import write_mined_schemas
 

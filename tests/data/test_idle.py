@@ -6,11 +6,11 @@ import pytest
 
 from d3st_jax.data.examples import decoding_examples, training_examples
 from d3st_jax.data.idle import idle_frames
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.dialogue.records import SYSTEM, USER, Dialogue, Frame, State, Turn
 from d3st_jax.errors import InputError
-from d3st_jax.models.store import ModelCard
+from d3st_jax.families.t5.store import ModelCard
 
 SERVICES = ("Buses_1", "Buses_2", "Cars_1", "Hotels_1")
 TURNS = tuple(

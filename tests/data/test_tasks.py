@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from d3st_jax.data.examples import decoding_examples
-from d3st_jax.data.tasks import Task, get_task, get_tasks, task_names
+from d3st_jax.data.task_table import Task, get_task, get_tasks, task_names
 from d3st_jax.errors import InputError
 from d3st_jax.prompts import D3stFormat, format_names, register_format
 from d3st_jax.prompts import format as registry

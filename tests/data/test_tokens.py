@@ -2,11 +2,11 @@ import msgspec
 import pytest
 
 from d3st_jax.data.examples import decoding_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer
 from d3st_jax.data.vocabulary import EOS_ID, Vocabulary
 from d3st_jax.errors import InputError
-from d3st_jax.models.store import open_vocabulary
+from d3st_jax.families.t5.store import open_vocabulary
 from d3st_jax.prompts.text import MARKERS, escape
 from d3st_jax.scoring.score import score_rows
 

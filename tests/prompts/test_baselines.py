@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from d3st_jax.data.examples import decoding_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.writer import ExampleWriter, UserFrame
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.records import Service, Slot, State, Turn
@@ -87,7 +87,7 @@ def test_no_output_is_fatal(name):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_gold_targets_are_perfect_on_real_dev(real_sgd, flan_t5_small, name):
-    from d3st_jax.models.store import open_vocabulary
+    from d3st_jax.families.t5.store import open_vocabulary
 
     corpus = open_corpus(real_sgd)
     rows = gold_rows(corpus, "dev", prompts=name)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from d3st_jax.prompts.extraction import extract_as_reference, extract_question, words_around
+from d3st_jax.prompts.ksts.extraction import extract_as_reference, extract_question, words_around
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import pytest
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.records import Action, Dialogue, Frame, Intent, Service, Slot, Turn
 from d3st_jax.files import read_json
-from d3st_jax.prompts.extraction import EXTRACTION_RULES
 from d3st_jax.prompts.format import Ksts
-from d3st_jax.prompts.mining import kst_turns, mine_ksts
+from d3st_jax.prompts.ksts.extraction import EXTRACTION_RULES
+from d3st_jax.prompts.ksts.mining import kst_turns, mine_ksts
 from tests.prompts.builders import said
 
 SLOTS = (Slot("city", "town"), Slot("intent", "rent or buy"))

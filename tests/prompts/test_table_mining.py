@@ -2,7 +2,7 @@ import pytest
 
 from d3st_jax.dialogue.records import Service, Slot
 from d3st_jax.prompts.format import Ksts
-from d3st_jax.prompts.table_mining import choose_varied, diversity, keep_attested, mine_items
+from d3st_jax.prompts.ksts.table_mining import choose_varied, diversity, keep_attested, mine_items
 from tests.prompts.builders import said
 
 NAMES = ("Events_1", "Meals_1", "Meals_2")

@@ -5,7 +5,7 @@ import pytest
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.errors import InputError
 from d3st_jax.prompts.format import Ksts
-from d3st_jax.prompts.tables import KstTable, TableSource, read_table, write_table
+from d3st_jax.prompts.ksts.tables import KstTable, TableSource, read_table, write_table
 from tests.prompts.builders import write_mined_schemas
 
 ENTRY = {"Kayaks_1": {"lake": ["which lake"]}}
@@ -74,7 +74,7 @@ def test_mistakes_are_named(read, content, message):
 
 def test_an_unknown_service_among_known_ones_is_reported(read, monkeypatch):
     warnings = []
-    monkeypatch.setattr("d3st_jax.prompts.tables._logger.warning", warnings.append)
+    monkeypatch.setattr("d3st_jax.prompts.ksts.tables._logger.warning", warnings.append)
     assert read({"slots": ENTRY | {"Florist_1": {"day": ["when"]}}}).ksts == KSTS
     assert "'Florist_1', which no schema has. Did you mean 'Florists_1'?" in warnings[0]
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from d3st_jax.data.examples import decoding_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.dialogue.records import Frame
 from d3st_jax.scoring.predictions import Predictions, gold_frames
 

@@ -16,7 +16,7 @@ import tensorflow as tf  # noqa: E402
 
 from d3st_jax import tasks  # noqa: E402
 from d3st_jax.data.examples import decoding_examples, training_examples  # noqa: E402
-from d3st_jax.data.tasks import get_task, task_names  # noqa: E402
+from d3st_jax.data.task_table import get_task, task_names  # noqa: E402
 from d3st_jax.data.tokens import Lengths, Tokenizer  # noqa: E402
 from d3st_jax.data.vocabulary import Vocabulary  # noqa: E402
 from d3st_jax.prompts import format_names  # noqa: E402
@@ -55,7 +55,7 @@ def vocabulary(tiny_vocabulary):
 def test_importing_registers_the_table_without_a_corpus_or_the_hub(tmp_path):
     code = (
         "import os, seqio, d3st_jax.tasks\n"
-        "from d3st_jax.data.tasks import task_names\n"
+        "from d3st_jax.data.task_table import task_names\n"
         "assert {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()} == {*task_names()}\n"
         "assert os.environ['NO_GCE_CHECK'] == 'true'"
     )

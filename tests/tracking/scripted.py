@@ -2,10 +2,10 @@
 
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.vocabulary import EOS_ID
-from d3st_jax.decoding.decoder import Output
 from d3st_jax.dialogue.records import State
 from d3st_jax.dialogue.schemas import load_schema
-from d3st_jax.models.store import ModelCard
+from d3st_jax.families.t5.search.decoder import Output
+from d3st_jax.families.t5.store import ModelCard
 from d3st_jax.prompts import get_format
 from d3st_jax.tracking.tracker import Tracker
 

@@ -4,9 +4,9 @@ import pytest
 
 from d3st_jax.data.vocabulary import UNKNOWN
 from d3st_jax.dialogue.records import SYSTEM, USER, Turn
-from d3st_jax.models.store import open_vocabulary
+from d3st_jax.families.t5.copying import Copy, CopyFinder
+from d3st_jax.families.t5.store import open_vocabulary
 from d3st_jax.prompts.text import format_phrase
-from d3st_jax.tracking.copying import Copy, CopyFinder
 
 
 @pytest.fixture(params=["tiny", "t5"])

@@ -1,7 +1,7 @@
 import pytest
 
 from d3st_jax.data.examples import decoding_examples
-from d3st_jax.data.tasks import Task
+from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer
 from d3st_jax.dialogue.records import State
 from d3st_jax.errors import InputError

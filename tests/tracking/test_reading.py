@@ -4,11 +4,11 @@ import pytest
 
 from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.data.writer import Example
-from d3st_jax.decoding.decoder import Output
 from d3st_jax.dialogue.records import USER, Turn
 from d3st_jax.dialogue.schemas import load_schema
+from d3st_jax.families.t5.outputs import Reader
+from d3st_jax.families.t5.search.decoder import Output
 from d3st_jax.prompts.format import Legend
-from d3st_jax.tracking.reading import Reader
 from tests.tracking.scripted import BUSES
 
 LEGEND = Legend(("stop", "seat", "fare"), ("FindBus",), {"seat": ("Window", "Aisle")})

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from d3st_jax.cli.main import main
-from d3st_jax.models.store import checkpoints, open_model
-from d3st_jax.models.weights import flatten
+from d3st_jax.families.t5.store import checkpoints, open_model
+from d3st_jax.families.t5.weights import flatten
 from d3st_jax.training.log import read_metrics
 
 # Sends itself a signal when the named function is called for the given time.
@@ -105,7 +105,7 @@ def test_two_processes_equal_one_and_another_mesh_resumes_them(
 
 
 def test_a_loss_that_is_not_finite_spares_the_checkpoints(d3st, flags, tmp_path, monkeypatch):
-    from d3st_jax.training.step import Trainer
+    from d3st_jax.families.t5.trainer import Trainer
 
     def spoilt(self, state, *batch, step=Trainer.step):
         if state.step == 3:
@@ -146,7 +146,7 @@ def test_a_run_is_never_overwritten(d3st, flags, uninterrupted, tmp_path):
 def test_early_stopping_keeps_the_best_and_the_latest_across_a_resume(
     d3st, flags, tmp_path, monkeypatch
 ):
-    from d3st_jax.cli import builtin_engine
+    from d3st_jax.engines.builtin import engine as builtin_engine
 
     scores = iter([0.1, 0.5, 0.5, 0.2, 0.9])
     monkeypatch.setattr(

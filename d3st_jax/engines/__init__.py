@@ -1,0 +1,1 @@
+"""What trains, decodes and scores an experiment."""

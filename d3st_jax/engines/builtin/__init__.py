@@ -1,0 +1,1 @@
+"""The built-in engine: a short loop over Flax, Optax and Orbax."""

@@ -1,0 +1,1 @@
+"""The route by which either engine reads SeqIO's tasks."""

@@ -1,0 +1,260 @@
+"""An experiment, checked and made ready for one of T5X's scripts. None of this imports T5X."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+import msgspec
+from jax.experimental import multihost_utils
+
+from d3st_jax.data.batches import TaskSource
+from d3st_jax.data.examples import decoding_examples, training_examples
+from d3st_jax.data.tokens import Tokenizer
+from d3st_jax.data.vocabulary import VOCABULARY_FILE
+from d3st_jax.dialogue.corpus import Corpus
+from d3st_jax.engines.builtin import engine as builtin_engine
+from d3st_jax.engines.seqio import route as seqio_route
+from d3st_jax.errors import InputError, check_at_least, check_choice
+from d3st_jax.experiments.experiment import Experiment
+from d3st_jax.families.t5 import wiring as t5_network
+from d3st_jax.families.t5.search.shapes import Search
+from d3st_jax.families.t5.store import (
+    CARD_FILE,
+    Model,
+    ModelCard,
+    Validation,
+    checkpoints,
+    read_card,
+)
+from d3st_jax.families.t5.trainer import Objective
+from d3st_jax.files import check_free, replacing, write_json
+from d3st_jax.scoring.results import Scores
+from d3st_jax.training import loop, run_folder
+from d3st_jax.training.log import MetricsLog
+from d3st_jax.training.mesh import Hardware
+from d3st_jax.training.optimizer import Adafactor
+
+MEAN_OVER_TOKENS = "NUM_REAL_TARGET_TOKENS"
+_NORMALIZERS = (MEAN_OVER_TOKENS, "NUM_TOTAL_TARGET_TOKENS", "AVERAGE_PER_SEQUENCE")
+_DEFINING_MACROS = ("PACK", "LOSS_NORMALIZING_FACTOR", "LABEL_SMOOTHING", "USE_HARDWARE_RNG")
+_DECODE_BATCH_SIZE = 32
+
+_log = logging.getLogger(__name__)
+
+
+class Job:
+    """What training and decoding share.
+
+    Attributes:
+        folder: Where T5X writes.
+        held: What is to be released when the job ends.
+    """
+
+    model: Model
+    folder: Path
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.held = contextlib.ExitStack()
+        # The settings' classes also have fields for macros that only the built-in engine knows.
+        self._with_defaults = Experiment.read([]).replace(**experiment.macros)
+        self.hardware = self._with_defaults.build(Hardware)
+        self.objective, self.optimizer = experiment.build(Objective), experiment.build(Adafactor)
+        self._data_shards = self._count_data_shards()
+        self.search = self._with_defaults.build(Search)
+        size = self.search.decode_batch_size or _DECODE_BATCH_SIZE
+        self.decode_batch_size = math.ceil(size / self._data_shards) * self._data_shards
+        for name in ("USE_CACHED_TASKS", "PACK", "USE_HARDWARE_RNG"):
+            experiment.get(name, bool)
+        for name, kind, lowest in (
+            ("STATS_PERIOD", int, 1),
+            ("EVAL_STEPS", int, 0),
+            ("LABEL_SMOOTHING", float, 0),
+            ("JSON_WRITE_N_RESULTS", int | None, 0),
+            ("EVALUATOR_NUM_EXAMPLES", int | None, 0),
+        ):
+            check_at_least(name, experiment.get(name, kind), lowest)
+        if isinstance(factor := experiment.get("LOSS_NORMALIZING_FACTOR", float | str | None), str):
+            check_choice("LOSS_NORMALIZING_FACTOR", factor, _NORMALIZERS)
+
+    def _count_data_shards(self) -> int:
+        shape = self.hardware.mesh().shape
+        if jax.default_backend() == "cpu" and shape["model"] != jax.local_device_count():
+            raise InputError(
+                f"On a CPU, T5X splits each layer over all {jax.local_device_count()} devices of a "
+                "process, so it cannot honour NUM_PARTITIONS. Set it to that number."
+            )
+        return shape["data"]
+
+
+class DecodingJob(Job):
+    """`infer` or `eval`. Our tasks decode the examples that the built-in engine would.
+
+    Attributes:
+        inference: Those examples, or None for another project's task.
+        scores: What `eval` found, once it has run.
+    """
+
+    def __init__(self, experiment: Experiment, command: str) -> None:
+        super().__init__(experiment)
+        self.folder = experiment.path(f"{command.upper()}_OUTPUT_DIR").resolve()
+        if checkpoints(self.folder):
+            raise InputError(
+                f"{self.folder} is a run, whose config.gin T5X would overwrite. "
+                f"Set {command.upper()}_OUTPUT_DIR to another folder, such as one inside it."
+            )
+        if command == "eval":
+            check_free(self.folder / "predictions.jsonl")
+            check_free(self.folder / "scores.json")
+        self.scores: Scores | None = None
+        self.inference = None
+        if seqio_route.is_foreign(experiment):
+            self._open_foreign(command)
+            return
+        self.inference = builtin_engine.Inference(
+            self._with_defaults, every_variant=command == "eval"
+        )
+        self.model = t5_network.open_checkpoint(experiment, experiment.get("CHECKPOINT_PATH", str))
+        examples = list(self.inference.examples.values())
+        tokenizer = Tokenizer(self.model.vocabulary, experiment.lengths)
+        for example in (example for of_variant in examples for example in of_variant):
+            tokenizer.check_prompt(example)
+        seqio_route.open_provider(experiment, self.model.vocabulary, [self.inference.corpus])
+        from d3st_jax import tasks
+
+        tasks.register_decoding(experiment.task_name, self.inference.split, examples)
+        self.split = tasks.sources.seqio_split(self.inference.split)
+
+    def _open_foreign(self, command: str) -> None:
+        experiment = self.experiment
+        seqio_route.own_tasks(experiment)
+        for name in ("SCHEMA_VARIANTS", *["EVALUATOR_NUM_EXAMPLES"] * (command == "infer")):
+            if experiment.macros[name] is not None:
+                raise InputError(f"{experiment.task_name} cannot honour {name}. Remove it.")
+        checkpoint = experiment.get("CHECKPOINT_PATH", str)
+        self.model = t5_network.open_checkpoint(experiment, checkpoint)
+        self.split = experiment.get("SPLIT", str)
+        provider = seqio_route.open_provider(experiment, self.model.vocabulary)
+        check_choice("split", self.split, provider.splits)
+
+
+class TrainingJob(Job):
+    """A run folder that T5X trains in, kept as the built-in engine keeps its own.
+
+    Attributes:
+        card: The run as far as its latest checkpoint.
+        validates: Whether the dev split is decoded at each checkpoint.
+        owes_validation: Whether the run was killed between saving and validating.
+    """
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.folder = experiment.path("MODEL_DIR").resolve()
+        self.schedule = self._with_defaults.build(loop.Schedule)
+        rows = self._data_shards * (self.hardware.num_microbatches or 1)
+        if self.schedule.batch_size % rows:
+            raise InputError(
+                f"T5X cuts a batch into {rows} equal parts, for devices and NUM_MICROBATCHES. "
+                "Make BATCH_SIZE a multiple of that."
+            )
+        identity = builtin_engine.run_identity(experiment, "t5x", t5_network.DEFINING_MACROS)
+        identity |= {name: experiment.macros[name] for name in _DEFINING_MACROS}
+        run_folder.check_resumable(self.folder, identity)
+        self.tasks = seqio_route.own_tasks(experiment)
+        corpora = [task.open_corpus() for task in self.tasks]
+        self.model = t5_network.initial_model(experiment)
+        provider = seqio_route.open_provider(experiment, self.model.vocabulary, corpora)
+        seqio_route.check_training_data(experiment, provider)
+        self.has_dev_split = "validation" in provider.splits
+        self.validates = self.has_dev_split and experiment.macros["EVALUATOR_NUM_EXAMPLES"] != 0
+        if experiment.macros["EVAL_STEPS"] and not self.has_dev_split:
+            raise InputError(f"{provider.name} has no dev split for EVAL_STEPS. Set it to 0.")
+        if self.tasks:
+            identity["the number of training examples"] = self._check_examples(corpora)
+        self.held.enter_context(run_folder.claim(self.folder, identity, experiment.as_gin()))
+        self._take_up_run()
+
+    def _check_examples(self, corpora: Sequence[Corpus]) -> int:
+        """Meets a user's mistakes here, since inside tf.data their messages would be buried."""
+        get, pairs = self.experiment.get, list(zip(self.tasks, corpora, strict=True))
+        tokenizer = Tokenizer(
+            self.model.vocabulary, self.experiment.lengths, drop_overlong=get("DROP_OVERLONG", bool)
+        )
+        source = TaskSource([training_examples(t, corpus=c) for t, c in pairs], tokenizer, 0)
+        next(source.read(0))
+        for task, corpus in pairs:
+            if self.validates and "dev" in corpus.splits():
+                for example in decoding_examples(
+                    task,
+                    "dev",
+                    limit=get("EVALUATOR_NUM_EXAMPLES", int | None),
+                    sample_seed=get("SAMPLE_SEED", int),
+                    whole_dialogues=False,
+                    validation=True,
+                    corpus=corpus,
+                ):
+                    tokenizer.check_prompt(example)
+        return source.size
+
+    def _take_up_run(self) -> None:
+        task = self.tasks[0] if self.tasks else None
+        self.card = ModelCard.of(self.experiment.task_name, task, self.experiment.lengths)
+        self._describe(self.folder)  # For a checkpoint that has no card of its own yet.
+        saved = checkpoints(self.folder)
+        if described := [folder for folder in saved.values() if (folder / CARD_FILE).exists()]:
+            self.card = read_card(described[-1])
+        self.first_step = max(saved, default=0)
+        self.owes_validation = self.validates and self.card.step < self.first_step
+        self.log = MetricsLog(self.folder, self.first_step)
+        self.held.callback(self.log.close)
+        self.card = msgspec.structs.replace(self.card, step=self.first_step)
+        if self.first_step:
+            _log.info("Resuming from step %d.", self.first_step)
+
+    def _describe(self, folder: Path) -> None:
+        if jax.process_index() == 0:
+            with replacing(folder / VOCABULARY_FILE) as file:
+                file.write(self.model.vocabulary.proto)
+            write_json(folder / CARD_FILE, self.card)
+
+    def validated(self, step: int, figures: Mapping[str, float]) -> None:
+        """Records a checkpoint's figures on the dev split."""
+        self.log.write(step, "validation", figures)
+        result = Validation(step, figures["joint_goal_accuracy"])
+        _log.info("Step %d: validation JGA %.1f.", step, 100 * result.joint_goal_accuracy)
+        self.card = msgspec.structs.replace(self.card, validations=(*self.card.validations, result))
+        self.settle()
+
+    def settle(self) -> None:
+        """Makes T5X's latest checkpoint a saved model, and removes all but it and the best."""
+        saved = checkpoints(self.folder)
+        self.card = msgspec.structs.replace(self.card, step=max(saved, default=0))
+        if not self.card.step or jax.process_index() != 0:
+            return
+        if not (saved[self.card.step] / CARD_FILE).exists():
+            self._describe(saved[self.card.step])
+        for step, old in saved.items():
+            if step not in (self.card.step, self.card.best_step):
+                # Renamed first, so that a half-removed folder never passes for a checkpoint.
+                shutil.rmtree(old.rename(old.with_name(f".{old.name}")))
+
+    def finish(self) -> loop.Outcome:
+        """Tells how the run ended. Every process must call it, since only the first validates."""
+        self.settle()
+        multihost_utils.sync_global_devices("settled")
+        card = read_card(checkpoints(self.folder)[self.card.step]) if self.card.step else self.card
+        return loop.Outcome(self.schedule.ending(card) or "terminated", card)
+
+
+@dataclasses.dataclass
+class _Slot:
+    job: Job | None = None
+
+
+# Gin calls the run files' functions one by one, and they share the process's job through this.
+running = _Slot()

@@ -1,0 +1,1 @@
+"""Gin files and macros in, a frozen experiment out."""

@@ -1,0 +1,226 @@
+"""T5 v1.1's building blocks, under T5X's parameter names.
+
+Shapes: B batch, Q query positions, K key positions, D width, H heads, E head width.
+"""
+
+import math
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from d3st_jax.families.t5.config import T5Config
+from d3st_jax.families.t5.dropout import Mask, drop
+
+_POSITION_BUCKETS = 32
+_MAX_DISTANCE = 128
+_MASKED = -1e9
+
+
+class KeysValues(NamedTuple):
+    """What attention looks at. Both are [B, H, K, E], so that a head's rows lie together."""
+
+    keys: jax.Array
+    values: jax.Array
+
+
+class View(NamedTuple):
+    """Which keys each query sees, and with what bias.
+
+    Attributes:
+        bias: [B or 1, H, Q, K], if there is one.
+        lengths: [B], if only that many leading keys are real.
+    """
+
+    bias: jax.Array | None = None
+    lengths: jax.Array | None = None
+
+
+@jax.custom_vjp
+def _mix(scores: jax.Array, values: jax.Array) -> jax.Array:
+    return _mix_forward(scores, values)[0]
+
+
+def _mix_forward(scores: jax.Array, values: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    weights = jax.nn.softmax(scores).astype(values.dtype)
+    mixed = weights @ values
+    return mixed, (weights, values, mixed)
+
+
+def _mix_backward(saved: tuple[jax.Array, ...], grad: jax.Array) -> tuple[jax.Array, ...]:
+    # As in FlashAttention (Dao et al., 2022), the softmax's row sums come from the output, which
+    # is narrow, and the weights are the one [Q, K] array that is kept.
+    weights, values, mixed = saved
+    to_weights = jnp.matmul(grad, values.mT, preferred_element_type=jnp.float32)
+    row_sums = jnp.sum(grad.astype(jnp.float32) * mixed, axis=-1, keepdims=True)
+    return weights * (to_weights - row_sums), (grad.mT @ weights).mT
+
+
+_mix.defvjp(_mix_forward, _mix_backward)
+
+
+@jax.custom_vjp
+def _add_shared(scores: jax.Array, bias: jax.Array) -> jax.Array:
+    return scores + bias
+
+
+def _add_shared_backward(_: None, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # The sum over rows, as a product and at once. Left to itself, XLA on a CPU keeps every layer's
+    # `grad` until the end of the step, and then sums them all slowly.
+    total = jnp.matmul(jnp.ones(len(grad)), grad.reshape(len(grad), -1), precision="highest")
+    return jax.lax.optimization_barrier((grad, total.reshape(1, *grad.shape[1:])))
+
+
+_add_shared.defvjp(lambda scores, bias: (scores + bias, None), _add_shared_backward)
+
+
+def attend(queries: jax.Array, seen: KeysValues, view: View) -> jax.Array:
+    """Unscaled attention with a float32 softmax: [B, H, Q, E] -> [B, H, Q, E]."""
+    scores = jnp.einsum("bhqe,bhke->bhqk", queries, seen.keys, preferred_element_type=jnp.float32)
+    if view.bias is not None:
+        scores = scores + view.bias if len(view.bias) > 1 else _add_shared(scores, view.bias)
+    if view.lengths is not None:
+        real = jnp.arange(scores.shape[-1]) < view.lengths[:, None]
+        scores += jnp.where(real, 0.0, _MASKED)[:, None, None]
+    return _mix(scores, seen.values)
+
+
+def attend_fused(queries: jax.Array, seen: KeysValues, view: View) -> jax.Array:
+    """The same as `attend`, as one cuDNN kernel on a GPU that never stores the scores."""
+    mixed = jax.nn.dot_product_attention(
+        queries.swapaxes(1, 2),
+        seen.keys.swapaxes(1, 2),
+        seen.values.swapaxes(1, 2),
+        bias=None if view.bias is None else view.bias.astype(queries.dtype),
+        # Lengths, since cuDNN would fold a mask into a bias for every example.
+        key_value_seq_lengths=view.lengths,
+        scale=1.0,
+        implementation="cudnn" if jax.default_backend() == "gpu" else "xla",
+    )
+    return mixed.swapaxes(1, 2)
+
+
+@jax.custom_vjp
+def _project(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return x @ kernel
+
+
+def _project_forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    return x @ kernel, (x, kernel)
+
+
+def _project_backward(saved: tuple[jax.Array, ...], grad: jax.Array) -> tuple[jax.Array, ...]:
+    # The usual gradients, but with the kernel's as a plain matrix product. Left to itself, XLA
+    # on a CPU transposes `grad` and takes a slower routine, which costs a quarter of a step.
+    x, kernel = saved
+    return grad @ kernel.T, x.reshape(-1, x.shape[-1]).T @ grad.reshape(-1, grad.shape[-1])
+
+
+_project.defvjp(_project_forward, _project_backward)
+
+
+def dense(features: int, dtype: jnp.dtype, variance: float = 1.0) -> nn.Dense:
+    """A projection without a bias, initialised as in T5X."""
+    initializer = nn.initializers.variance_scaling(variance, "fan_in", "normal")
+    return nn.Dense(
+        features,
+        use_bias=False,
+        dtype=dtype,
+        kernel_init=initializer,
+        dot_general=lambda x, kernel, *_, **__: _project(x, kernel),
+    )
+
+
+def norm(dtype: jnp.dtype) -> nn.RMSNorm:
+    """T5's layer norm, which Flax computes in float32."""
+    return nn.RMSNorm(epsilon=1e-6, dtype=dtype)
+
+
+def _position_buckets(bidirectional: bool) -> np.ndarray:
+    """Maps offsets from -_MAX_DISTANCE to _MAX_DISTANCE to buckets (Raffel et al., 2020)."""
+    offsets = np.arange(-_MAX_DISTANCE, _MAX_DISTANCE + 1)
+    count = _POSITION_BUCKETS // 2 if bidirectional else _POSITION_BUCKETS
+    distance = np.abs(offsets) if bidirectional else np.maximum(-offsets, 0)
+    exact = count // 2
+    growth = np.log(np.maximum(distance, exact) / exact) / math.log(_MAX_DISTANCE / exact)
+    # The epsilon keeps a distance on a bucket's very edge from rounding down.
+    far = np.minimum(exact + (growth * (count - exact) + 1e-6).astype(int), count - 1)
+    return np.where(distance < exact, distance, far) + count * (bidirectional & (offsets > 0))
+
+
+class PositionBias(nn.Module):
+    """The learnt bias that all layers of a stack share. One-way, it also hides the future."""
+
+    num_heads: int
+    bidirectional: bool
+
+    def setup(self) -> None:
+        initializer = nn.initializers.variance_scaling(1.0, "fan_avg", "uniform")
+        self.table = self.param("rel_embedding", initializer, (self.num_heads, _POSITION_BUCKETS))
+
+    def _look_up(self, offsets: jax.Array) -> jax.Array:
+        """Gives each head's bias for key position minus query position: [...] -> [H, ...]."""
+        by_offset = self.table.astype(jnp.float32)[:, _position_buckets(self.bidirectional)]
+        bias = by_offset[:, jnp.clip(offsets, -_MAX_DISTANCE, _MAX_DISTANCE) + _MAX_DISTANCE]
+        return bias if self.bidirectional else jnp.where(offsets > 0, _MASKED, bias)
+
+    def square(self, length: int) -> jax.Array:
+        """Gives a whole sequence's bias on itself, [1, H, Q, Q].
+
+        Each row is the one above, shifted. Laying them out by reshaping makes the gradient a sum,
+        where a lookup's would be a scatter with thousands of collisions.
+        """
+        line = self._look_up(jnp.arange(-length + 1, length + 1))
+        skewed = jnp.tile(line, length)[:, :-length].reshape(self.num_heads, length, -1)
+        return skewed[None, :, :, length - 1 :]
+
+    def window(self, starts: jax.Array, queries: int, keys: int) -> jax.Array:
+        """Gives the bias for a few queries from each row's own start: [B] -> [B, H, Q, K]."""
+        positions = starts[:, None] + jnp.arange(queries)
+        return self._look_up(jnp.arange(keys) - positions[:, :, None]).swapaxes(0, 1)
+
+
+class Attention(nn.Module):
+    """Multi-head attention, in two halves so that keys and values can be kept."""
+
+    config: T5Config
+    dtype: jnp.dtype
+    fused: bool = False
+
+    def setup(self) -> None:
+        width = self.config.num_heads * self.config.head_dim
+        # T5 does not scale the scores; it starts the queries small instead.
+        self.query = dense(width, self.dtype, 1 / self.config.head_dim)
+        self.key = dense(width, self.dtype)
+        self.value = dense(width, self.dtype)
+        self.out = dense(self.config.emb_dim, self.dtype)
+
+    def _heads(self, x: jax.Array) -> jax.Array:
+        return x.reshape(*x.shape[:2], self.config.num_heads, -1).swapaxes(1, 2)
+
+    def project(self, x: jax.Array, mask: Mask = None) -> KeysValues:
+        """Makes keys and values from [B, K, D]."""
+        return KeysValues(self._heads(self.key(x)), drop(self._heads(self.value(x)), mask))
+
+    def __call__(self, x: jax.Array, seen: KeysValues, view: View) -> jax.Array:
+        """[B, Q, D] -> [B, Q, D]."""
+        mixed = (attend_fused if self.fused else attend)(self._heads(self.query(x)), seen, view)
+        return self.out(mixed.swapaxes(1, 2).reshape(*x.shape[:2], -1))
+
+
+class Mlp(nn.Module):
+    """The gated-GELU feed-forward block."""
+
+    config: T5Config
+    dtype: jnp.dtype
+
+    def setup(self) -> None:
+        self.wi_0 = dense(self.config.mlp_dim, self.dtype)
+        self.wi_1 = dense(self.config.mlp_dim, self.dtype)
+        self.wo = dense(self.config.emb_dim, self.dtype)
+
+    def __call__(self, x: jax.Array, mask: Mask = None) -> jax.Array:
+        """[B, Q, D] -> [B, Q, D]."""
+        return self.wo(drop(nn.gelu(self.wi_0(x)) * self.wi_1(x), mask))

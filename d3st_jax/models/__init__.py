@@ -1,1 +1,0 @@
-"""T5 in Flax, and reading and writing its weights."""

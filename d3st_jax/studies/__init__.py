@@ -1,0 +1,1 @@
+"""Many experiments as one table. The bundled studies' files lie here too."""

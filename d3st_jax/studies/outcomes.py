@@ -1,0 +1,109 @@
+"""Reads what runs and decodings have left, and finds what was published for their settings."""
+
+import dataclasses
+import functools
+import logging
+import operator
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+from d3st_jax.dialogue.corpora import open_corpus
+from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.errors import InputError
+from d3st_jax.experiments.experiment import DECODING_FILE, Experiment
+from d3st_jax.reporting.systems import Curve, Published, System
+from d3st_jax.reporting.trials import Trial
+from d3st_jax.scoring.reading import read_rows
+from d3st_jax.studies.plan import BUNDLED, Plan, read_study
+
+_BOTH = ("corpus", "left_out_domain", "active_domains_only", "domain_prefix")
+_TRAINED_AS = operator.attrgetter(
+    *_BOTH, "prompts", "domains", "accumulate_slots", "few_shot_share"
+)
+_DECODED_AS = operator.attrgetter(*_BOTH, "decoding_format", "decode_domains")
+# They tell SGD's test split from a user's own in its layout, for which nothing was published.
+_SGD_SERVICES = frozenset({"Alarm_1", "Buses_3", "Restaurants_2", "Trains_1"})
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """Scores predictions against `data` and `split`, or else what they were decoded from."""
+
+    data: Path | None = None
+    split: str | None = None
+    _corpora: dict[tuple[Path, str | None], Corpus] = dataclasses.field(default_factory=dict)
+
+    def system(
+        self,
+        label: str,
+        predictions: Sequence[Path],
+        runs: Sequence[Path],
+        published: Published | None = None,
+    ) -> System:
+        """Reads each seed's file of predictions, and each seed's run."""
+        from d3st_jax.training.log import read_metrics
+
+        trials = [self._trial(path) for path in predictions]
+        if trials and runs and not published:
+            published = _published_for(runs[0], predictions[0], trials[0])
+        curves = [Curve.of(read_metrics(run)) for run in runs]
+        return System(label=label, trials=trials, curves=curves, published=published)
+
+    def _trial(self, path: Path) -> Trial:
+        _log.info("Scoring %s", path)
+        rows, settings = read_rows(path), decoding_of(path)
+        data = self.data or (settings and settings.path("DATA_DIR"))
+        split = self.split or (settings and settings.get("SPLIT", str))
+        if not data or not split:
+            raise InputError(
+                f"{path} has no {DECODING_FILE} beside it to name its corpus and split. Give "
+                "--data and --split."
+            )
+        key = (data, rows[0].recipe.get("corpus"))
+        try:
+            if key not in self._corpora:
+                self._corpora[key] = open_corpus(*key)
+            return Trial.of(self._corpora[key], split_name(split), rows)
+        except InputError as error:
+            hint = "" if data.exists() or self.data else " If it has moved, give --data."
+            raise InputError(f"Cannot score {path}: {error}{hint}") from None
+
+
+def decoding_of(predictions: Path) -> Experiment | None:
+    """Gives the settings that `infer` or `eval` saved beside a file of predictions."""
+    path = predictions.with_name(DECODING_FILE)
+    return Experiment.saved(path) if path.exists() else None
+
+
+def _published_for(run: Path, predictions: Path, trial: Trial) -> Published | None:
+    decoding, signature = decoding_of(predictions), trial.signature
+    if not decoding or signature["split"] != "test" or signature["version"] not in (None, "2.4"):
+        return None
+    if signature["corpus"] == "sgd" and not set(trial.services) >= _SGD_SERVICES:
+        return None
+    try:
+        return _all_published().get(_method(Experiment.saved(run / "config.gin"), decoding))
+    except InputError:  # Another engine's config, or another project's task.
+        return None
+
+
+def _method(training: Experiment, decoding: Experiment) -> Hashable:
+    """Gives what tells one published row from another. Size and budget are left out of it."""
+    return (
+        tuple(map(_TRAINED_AS, training.tasks())),
+        tuple(map(_DECODED_AS, decoding.tasks())),
+        decoding.get("WITHHOLD_SERVICE", bool),
+    )
+
+
+@functools.cache
+def _all_published() -> dict[Hashable, Published]:
+    found = {}
+    for plan in (Plan(study=read_study(path)) for path in BUNDLED.values()):
+        for row in plan.study.rows:
+            if published := plan.study.published(row):
+                jobs = (plan.training(row, 0), plan.decoding(row, 0))
+                found[_method(*(job.experiment() for job in jobs))] = published
+    return found
