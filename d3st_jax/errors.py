@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection
+from typing import Any
 
 
 class InputError(ValueError):
@@ -14,7 +15,8 @@ def suggest(name: str, known: Collection[str]) -> str:
     if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     shown = sorted(known)[:12]
-    return f"Choose from: {', '.join(shown) or 'nothing'}{', ...' * (len(known) > len(shown))}."
+    more = ", ..." if len(known) > len(shown) else ""
+    return f"Choose from: {', '.join(shown) or 'nothing'}{more}."
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
@@ -27,3 +29,22 @@ def check_at_least(what: str, value: float | None, lowest: float) -> None:
     """Refuses a number below its lowest sensible value. None, for an unset one, passes."""
     if value is not None and not value >= lowest:
         raise InputError(f"{what} must be at least {lowest}, but is {value}.")
+
+
+def check_version(place: object, key: str, version: int, newest: int) -> None:
+    """Refuses what a later release stored, whose layout this one may misread."""
+    if version > newest:
+        raise InputError(
+            f"{place} has {key} {version}, but this release reads up to version {newest}. "
+            "Upgrade d3st-jax."
+        )
+
+
+def check_name_free(what: str, cls: Any, holder: object | None) -> None:
+    """Refuses a class whose `name` is registered, unless by its own earlier definition.
+
+    A notebook's cell defines its classes anew each time that it is run.
+    """
+    old = type(holder)
+    if holder and (old.__module__, old.__qualname__) != (cls.__module__, cls.__qualname__):
+        raise InputError(f"A {what} is already named {cls.name!r}. Choose another name.")

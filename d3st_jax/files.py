@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 
 import msgspec
 
-from d3st_jax.errors import InputError
+from d3st_jax.errors import InputError, check_version
 
 _T = TypeVar("_T")
 
@@ -59,6 +59,13 @@ def _explain_syntax(text: str, error: msgspec.DecodeError) -> str:
 def read_json(path: Path, kind: type[_T]) -> _T:
     """Reads a JSON file as `kind`."""
     return parse_json(read_text(path), kind, str(path))
+
+
+def parse_versioned(text: str, kind: type[_T], place: str, key: str, newest: int) -> _T:
+    """Parses a stored format. Its version comes first, since a later layout need not parse."""
+    header: Any = parse_json(text, msgspec.defstruct("Header", [(key, int, newest)]), place)
+    check_version(place, key, getattr(header, key), newest)
+    return parse_json(text, kind, place)
 
 
 def read_toml(path: Path, kind: type[_T]) -> _T:

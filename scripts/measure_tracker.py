@@ -20,19 +20,21 @@ from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Tokenizer
 from d3st_jax.dialogue.records import USER, Dialogue, Service
 from d3st_jax.errors import InputError
+from d3st_jax.families.card import ModelCard
 from d3st_jax.families.states import ServiceState
-from d3st_jax.families.t5.config import compute_dtype
 from d3st_jax.families.t5.network import T5
-from d3st_jax.families.t5.outputs import Reader
+from d3st_jax.families.t5.outputs import OutputReader
 from d3st_jax.families.t5.predict import request_for
-from d3st_jax.families.t5.search.decoder import Decoder, Output, Request, Search
-from d3st_jax.families.t5.store import ModelCard, open_model
+from d3st_jax.families.t5.search.decoder import Decoder
+from d3st_jax.families.t5.search.records import Output, Request, Search
+from d3st_jax.families.t5.store import open_model
 from d3st_jax.prompts.format import Ksts
 from d3st_jax.prompts.rows import Row
 from d3st_jax.scoring.results import Scores
 from d3st_jax.scoring.score import score_rows
 from d3st_jax.tracking.evaluation import WithheldService
 from d3st_jax.tracking.tracker import Tracker
+from d3st_jax.training.mesh import compute_dtype
 from d3st_jax.training.runtime import tune_process
 
 SEARCHES = {
@@ -177,7 +179,7 @@ def measure_withheld(sample: Sample, decoder: Remembering) -> None:
 
 
 def read_states(sample: Sample, outputs: Sequence[Output]) -> dict[_Key, ServiceState]:
-    reader, services = Reader(sample.tokenizer.vocabulary), sample.examples.writer.services
+    reader, services = OutputReader(sample.tokenizer.vocabulary), sample.examples.writer.services
     return {
         (e.dialogue_id, e.turn, e.service): reader.read(
             e, output, services[e.service], sample.dialogues[e.dialogue_id].turns[: e.turn + 1]

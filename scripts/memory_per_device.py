@@ -9,7 +9,7 @@ from jax.sharding import AbstractMesh
 
 from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.families.t5.config import T5Config
-from d3st_jax.families.t5.trainer import Objective, Trainer
+from d3st_jax.families.t5.trainer import Objective, T5Trainer
 from d3st_jax.training.mesh import Hardware
 from d3st_jax.training.optimizer import Adafactor
 
@@ -36,7 +36,7 @@ def main() -> None:
             )
             shape = (devices // hardware.num_partitions, hardware.num_partitions)
             mesh = AbstractMesh(shape, ("data", "model"))
-            state = Trainer(config, Objective(), Adafactor(), hardware, mesh).abstract_state
+            state = T5Trainer(config, Objective(), Adafactor(), hardware, mesh).abstract_state
             cells.append(f"{bytes_on_one_device((state, state.params)) / 1e9:.2f} GB")
         count = sum(x.size for x in jax.tree.leaves(state.params))
         print(f"| {size} | {count / 1e6:,.0f} M | {' | '.join(cells)} |")

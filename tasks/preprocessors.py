@@ -13,7 +13,7 @@ from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
 from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.data.writer import Example
 from d3st_jax.dialogue.records import Dialogue
-from d3st_jax.errors import InputError
+from d3st_jax.errors import check_version
 from d3st_jax.tasks import state
 from d3st_jax.tasks.sources import CACHE_VERSION
 from d3st_jax.tasks.vocabulary import VOCABULARY
@@ -42,8 +42,7 @@ def write_examples(dataset: tf.data.Dataset, *, task_name: str) -> tf.data.Datas
     writer_for = functools.cache(functools.partial(state.current.writer, task_name))
 
     def write(text: bytes, split: bytes, version: int, draw: int) -> np.ndarray:
-        if version > CACHE_VERSION:
-            raise InputError(f"The cache of {task_name} is from a later d3st-jax. Upgrade.")
+        check_version(f"The cache of {task_name}", "version", version, CACHE_VERSION)
         dialogue, writer = msgspec.json.decode(text, type=Dialogue), writer_for(split.decode())
         if split == b"train":
             examples = [

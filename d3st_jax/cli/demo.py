@@ -7,11 +7,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import d3st_jax
+from d3st_jax.cli.train import terminated
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.records import USER
+from d3st_jax.engines.workflow import evaluate, train
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.files import new_folder
+from d3st_jax.tracking.tracker import Tracker
 
 _SAMPLE = Path(d3st_jax.__file__).parent / "sample"
 _FIGURES = {
@@ -47,26 +50,18 @@ def run(args: argparse.Namespace) -> int:
     if model.exists() and not run_folder.exists():
         raise InputError(f"{model} already exists. Choose another --out, or remove it.")
 
-    from d3st_jax.engines.builtin import engine as builtin_engine
-    from d3st_jax.training.runtime import tune_process
-
-    tune_process()
     _log.info("Fine-tuning on the bundled sample, whose dialogues are model-labelled.")
-    ending, card = builtin_engine.train(experiment)
-    if ending == "terminated":
-        print(f"Terminated, and saved at step {card.step}. Run the same command to resume.")
-        return 143
+    ended = train(experiment)
+    if ended.ending == "terminated":
+        return terminated(ended)
     if not model.exists():
         with new_folder(model) as staging:
-            best = run_folder / f"checkpoint_{card.best_step}"
             ignore = shutil.ignore_patterns("optimizer")  # Needed only to resume.
-            shutil.copytree(best, staging, ignore=ignore, dirs_exist_ok=True)
+            shutil.copytree(ended.best_checkpoint, staging, ignore=ignore, dirs_exist_ok=True)
 
     _log.info("Decoding the held-out dialogues with the model before and after.")
     before, after = (
-        builtin_engine.evaluate(
-            experiment.replace(CHECKPOINT_PATH=name, EVALUATOR_NUM_EXAMPLES=None)
-        ).summary()
+        evaluate(experiment.replace(CHECKPOINT_PATH=name, EVALUATOR_NUM_EXAMPLES=None)).summary()
         for name in (experiment.get("INITIAL_CHECKPOINT_PATH", str), str(model))
     )
     print("\n".join([*_table(before, after), "", *_tracked_dialogue(model), ""]))
@@ -85,8 +80,6 @@ def _table(before: Mapping[str, float], after: Mapping[str, float]) -> Iterator[
 
 def _tracked_dialogue(model: Path) -> Iterator[str]:
     """Tracks the first test dialogue that is about two services, without saying which is when."""
-    from d3st_jax import Tracker
-
     test = open_corpus(_SAMPLE).split("test")
     dialogue = next(dialogue for dialogue in test.dialogues if len(dialogue.services) > 1)
     tracker = Tracker.load(model, [test.services[name] for name in dialogue.services])

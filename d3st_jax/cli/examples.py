@@ -7,12 +7,12 @@ from pathlib import Path
 import tqdm
 
 from d3st_jax import files
+from d3st_jax.cli import flags
 from d3st_jax.data.examples import decoding_examples, training_examples
 from d3st_jax.data.task_table import Task
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import split_name
 from d3st_jax.errors import InputError, check_at_least
-from d3st_jax.experiments import modules
 from d3st_jax.prompts import format_names
 from d3st_jax.prompts.ksts.extraction import EXTRACTION_RULES
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="decides indices, letters and KSTs (default: 0)")
     add("--epoch", type=int, default=0, help="the epoch whose training draws to write (default: 0)")
     add("--accumulate_slots", action="store_true", help="never drop a slot from the targets")
-    modules.add_argument(parser)
+    flags.add_import_module(parser)
     add = parser.add_argument_group("KSTs").add_argument
     add("--kst_table", metavar="FILE", help="a table, or the folder of Coca's mined schemas")
     add("--kst_extraction", choices=EXTRACTION_RULES, default="question")
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    modules.import_named(args)
+    flags.import_modules(args)
     split = split_name(args.split)
     check_at_least("--epoch", args.epoch, 0)
     if args.epoch and split != "train":

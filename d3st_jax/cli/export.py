@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from d3st_jax.files import check_free
+from d3st_jax.engines.workflow import export
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +20,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Writes the model, and prints the path that the other library is to be given."""
-    out = args.out.expanduser()
-    check_free(out)
-    from d3st_jax.families.t5 import export
-    from d3st_jax.families.t5.store import open_model
-
-    write = export.to_huggingface if args.to == "huggingface" else export.to_t5x
-    print(write(open_model(args.model, args.vocabulary), out))
+    print(export(args.model, args.to, args.out, args.vocabulary))

@@ -2,12 +2,12 @@
 
 import argparse
 
-from d3st_jax.cli import launch
-from d3st_jax.errors import InputError
+from d3st_jax.cli import flags
+from d3st_jax.engines.workflow import infer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    launch.add_arguments(parser)
+    flags.add_engine(parser)
     parser.add_argument(
         "--shard_id",
         type=int,
@@ -18,12 +18,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Decodes a split, and prints where the predictions are."""
-    experiment = launch.read_experiment(args)
-    if args.engine == "t5x":
-        print(*launch.start(args).infer(experiment, args.shard_id), sep="\n")
-    elif args.shard_id is None:
-        print(launch.start(args).infer(experiment))
-    else:
-        raise InputError(
-            "The builtin engine cannot honour --shard_id. Remove it, or use --engine=t5x."
-        )
+    print(*infer(flags.start(args, decoding=True), shard_id=args.shard_id), sep="\n")

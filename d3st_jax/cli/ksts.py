@@ -7,22 +7,18 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from d3st_jax.data.grounding import mining_inputs
+from d3st_jax.data.grounding import attested_table, mine_table
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
-from d3st_jax.dialogue.records import MAIN_DOMAINS
-from d3st_jax.errors import InputError, check_at_least, check_choice
+from d3st_jax.errors import InputError, check_at_least
 from d3st_jax.prompts.format import Ksts
 from d3st_jax.prompts.grounded import KSTS_PER_ITEM
 from d3st_jax.prompts.ksts.extraction import EXTRACTION_RULES
 from d3st_jax.prompts.ksts.table_mining import (
     ORIGINS,
-    as_ksts,
     diversity,
-    keep_attested,
-    mine_items,
 )
-from d3st_jax.prompts.ksts.tables import KstTable, TableSource, read_table, write_table
+from d3st_jax.prompts.ksts.tables import write_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,38 +40,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    check_at_least("--count", args.count, 1)
     corpus, split = open_corpus(args.data), split_name(args.split)
-    if args.left_out_domain is not None:
-        if corpus.kind != "multiwoz" or args.from_table:
-            raise InputError("--left_out_domain applies only to mining MultiWOZ. Drop it.")
-        check_choice("domain to leave out", args.left_out_domain, MAIN_DOMAINS)
-    table, origins = (_copy if args.from_table else _mine)(args, corpus, split)
+    if args.from_table and args.left_out_domain is not None:
+        raise InputError("--left_out_domain applies only to mining MultiWOZ. Drop it.")
+    check_at_least("--count", args.count, 1)
+    origins: list[str] = []
+    if args.from_table:
+        table = attested_table(args.from_table, corpus, split)
+    else:
+        table, origins = mine_table(
+            corpus,
+            split,
+            count=args.count,
+            extraction=args.kst_extraction,
+            keep_confirmations=args.keep_confirmations,
+            left_out_domain=args.left_out_domain,
+        )
     write_table(args.out, table)
     print(_coverage(table.ksts, corpus, split, args.count, origins))
     print(f"Wrote {args.out}", file=sys.stderr)
-
-
-def _mine(args: argparse.Namespace, corpus: Corpus, split: str) -> tuple[KstTable, list[str]]:
-    items = mine_items(
-        *mining_inputs(corpus, split, args.left_out_domain),
-        count=args.count,
-        extraction=args.kst_extraction,
-        keep_confirmations=args.keep_confirmations,
-    )
-    if not any(item.ksts for item in items):
-        raise InputError(
-            f"The {split} split of {corpus.path} gives no KSTs. Label its turns with dialogue "
-            "acts such as REQUEST and INFORM_INTENT, or write a table yourself."
-        )
-    table = KstTable(as_ksts(items), TableSource(corpus.kind, split, args.left_out_domain))
-    return table, [origin for item in items for origin in item.ksts.values()]
-
-
-def _copy(args: argparse.Namespace, corpus: Corpus, split: str) -> tuple[KstTable, list[str]]:
-    table = read_table(args.from_table, corpus)
-    dialogues, _ = mining_inputs(corpus, split)
-    return KstTable(keep_attested(table.ksts, dialogues, corpus.services(split)), table.source), []
 
 
 def _coverage(

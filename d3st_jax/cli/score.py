@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 
 from d3st_jax import files
+from d3st_jax.cli import flags
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import split_name
 from d3st_jax.errors import InputError
-from d3st_jax.experiments import modules
 from d3st_jax.scoring.comparison import compare
 from d3st_jax.scoring.fuzzy import FUZZY_RULES
 from d3st_jax.scoring.official import write_official
@@ -52,11 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PREDICTIONS",
         help="a second system's files for the same dialogues, for a paired test",
     )
-    modules.add_argument(parser)
+    flags.add_import_module(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    modules.import_named(args)
+    flags.import_modules(args)
     corpus, split = open_corpus(args.data), split_name(args.split)
     _check_outputs(args, corpus.kind)
     rules = {"fuzzy": args.fuzzy, "across_turn": args.across_turn, "partial": args.partial}

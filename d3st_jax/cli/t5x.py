@@ -1,19 +1,12 @@
 """The `t5x` command: `d3st train`, `infer` and `eval`, on T5X if it is installed."""
 
 import argparse
-import importlib.util
 import sys
 from collections.abc import Sequence
 
 from d3st_jax import __version__
 from d3st_jax.cli import main as d3st
-
-
-def has_t5x() -> bool:
-    """Says whether T5X is installed, without importing it."""
-    # A folder named t5x, such as a checkout seen from outside, is found too, but has no origin.
-    spec = importlib.util.find_spec("t5x")
-    return spec is not None and spec.origin is not None
+from d3st_jax.engines.workflow import has_t5x
 
 
 def main(argv: Sequence[str] | None = None) -> int:

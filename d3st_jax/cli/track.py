@@ -6,33 +6,24 @@ import io
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
-from tqdm import tqdm
 
 from d3st_jax import files
-from d3st_jax.dialogue.records import USER, Record, Turn
+from d3st_jax.cli import flags
 from d3st_jax.dialogue.schemas import read_schema
 from d3st_jax.errors import InputError, check_at_least, suggest
+from d3st_jax.experiments.modules import import_modules_of
 from d3st_jax.families.states import ServiceState
+from d3st_jax.tracking.logs import read_logs, track_logs
+from d3st_jax.tracking.tracker import Conversation, Tracker
 
-if TYPE_CHECKING:
-    from d3st_jax.tracking.tracker import Conversation, Tracker
-
-_ROW_VERSION = 1
-# Dialogues that advance side by side.
-_WINDOW = 64
 _CHAT_COMMANDS = ("/state", "/new", "/quit")
 _CHAT_HELP = (
     "Type what the user says, or `system: TEXT` for the system's turn. "
     "/state shows all states, /new starts again and /quit ends."
 )
-
-
-class _Dialogue(Record, frozen=True):
-    turns: tuple[Turn, ...]
-    dialogue_id: str | int | None = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num_decodes", type=int, default=1, metavar="N", help="the beam's width (default: 1)")
     add("--prompts", metavar="NAME", help="a prompt format (default: the one the model records)")
     add("--seed", type=int, default=0, help="decides the order of a prompt's items (default: 0)")
+    flags.add_import_module(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -62,14 +54,14 @@ def run(args: argparse.Namespace) -> None:
         if args.out:
             raise InputError("A chat writes no rows. Name a file of dialogues, or drop --out.")
         return _chat(_load(args, list(services.values())))
-    dialogues = _read_dialogues(args.dialogues)
+    dialogues = read_logs(args.dialogues)
     if (
         args.out
         and args.out.exists()
         and any(map(args.out.samefile, (args.dialogues, args.schema)))
     ):
         raise InputError(f"--out would replace the input {args.out}. Name another file.")
-    rows = _rows(_load(args, list(services.values())), dialogues)
+    rows = track_logs(_load(args, list(services.values())), dialogues)
     if args.out:
         print(
             f"Wrote {files.write_json_lines(args.out, rows):,} rows to {args.out}", file=sys.stderr
@@ -80,10 +72,11 @@ def run(args: argparse.Namespace) -> None:
         sys.stdout.buffer.flush()
 
 
-def _load(args: argparse.Namespace, schema: Sequence[Any]) -> "Tracker":
-    from d3st_jax.tracking.tracker import Tracker
+def _load(args: argparse.Namespace, schema: Sequence[Any]) -> Tracker:
     from d3st_jax.training.runtime import tune_process
 
+    flags.import_modules(args)
+    import_modules_of(Path(args.model).expanduser())
     tune_process()
     return Tracker.load(
         args.model,
@@ -95,64 +88,7 @@ def _load(args: argparse.Namespace, schema: Sequence[Any]) -> "Tracker":
     )
 
 
-def _read_dialogues(path: Path) -> list[_Dialogue]:
-    text = files.read_text(path)
-    if text.lstrip().startswith("["):  # A list, as in SGD's own files.
-        dialogues = files.parse_json(text, list[_Dialogue], str(path))
-    elif text.lstrip().partition("\n")[0].strip() == "{":  # One dialogue, indented.
-        dialogues = [files.parse_json(text, _Dialogue, str(path))]
-    else:
-        dialogues = [
-            files.parse_json(line, _Dialogue, f"{path}, line {number}")
-            for number, line in enumerate(text.split("\n"), start=1)
-            if line.strip()
-        ]
-    if not any(turn.speaker == USER for dialogue in dialogues for turn in dialogue.turns):
-        raise InputError(
-            f"{path} has no user turn to track. Write a dialogue a line, as "
-            '{"turns": [{"speaker": "USER", "utterance": "..."}]}.'
-        )
-    return dialogues
-
-
-def _rows(tracker: "Tracker", dialogues: Sequence[_Dialogue]) -> Iterator[dict[str, Any]]:
-    with tqdm(total=len(dialogues), unit=" dialogues", leave=False, disable=None) as bar:
-        for first in range(0, len(dialogues), _WINDOW):
-            window = dialogues[first : first + _WINDOW]
-            for offset, tracked in enumerate(_track(tracker, window)):
-                for turn, states in tracked.items():
-                    yield {
-                        "track_version": _ROW_VERSION,
-                        "dialogue": first + offset,
-                        "dialogue_id": window[offset].dialogue_id,
-                        "turn": turn,
-                        "states": states,
-                    }
-            bar.update(len(window))
-
-
-def _track(
-    tracker: "Tracker", dialogues: Sequence[_Dialogue]
-) -> list[dict[int, dict[str, ServiceState]]]:
-    """Gives each dialogue's states by turn, decoding the turns at one position as a batch."""
-    ids = ["" if d.dialogue_id is None else str(d.dialogue_id) for d in dialogues]
-    conversations = list(map(tracker.conversation, ids))
-    tracked: list[dict[int, dict[str, ServiceState]]] = [{} for _ in dialogues]
-    for position in range(max(len(dialogue.turns) for dialogue in dialogues)):
-        said = {}
-        for number, dialogue in enumerate(dialogues):
-            for turn in dialogue.turns[position : position + 1]:
-                if turn.speaker == USER:
-                    said[number] = turn.utterance
-                else:
-                    conversations[number].add_system(turn.utterance)
-        batch = tracker.add_user_batch([conversations[n] for n in said], list(said.values()))
-        for number, states in zip(said, batch, strict=True):
-            tracked[number][position] = states
-    return tracked
-
-
-def _chat(tracker: "Tracker") -> None:
+def _chat(tracker: Tracker) -> None:
     for stream in (sys.stdin, sys.stdout):  # One stray character should not end a conversation.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -180,13 +116,14 @@ def _typed_lines() -> Iterator[str]:
         try:
             line = input("> " if is_terminal else "").strip()
         except EOFError:
-            print(end="\n" * is_terminal)
+            if is_terminal:
+                print()
             return
         if line:
             yield line
 
 
-def _answer(conversation: "Conversation", line: str) -> list[str]:
+def _answer(conversation: Conversation, line: str) -> list[str]:
     before = conversation.states
     if line == "/state":
         return _changes(dict.fromkeys(before, ServiceState()), before) or ["no state yet"]

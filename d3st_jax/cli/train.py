@@ -2,19 +2,31 @@
 
 import argparse
 import signal
+from typing import TYPE_CHECKING
 
-from d3st_jax.cli import launch
+from d3st_jax.cli import flags
+from d3st_jax.engines.workflow import train
 
-add_arguments = launch.add_arguments
+if TYPE_CHECKING:
+    from d3st_jax.engines.runs import Run
+
+add_arguments = flags.add_engine
 
 
 def run(args: argparse.Namespace) -> int:
     """Trains, and prints the best checkpoint's folder."""
-    experiment = launch.read_experiment(args)
-    ending, card = launch.start(args).train(experiment)
-    best = experiment.path("MODEL_DIR") / f"checkpoint_{card.best_step}"
-    if ending == "terminated":
-        print(f"Terminated, and saved at step {card.step}. Run the same command to resume.")
-        return 128 + signal.SIGTERM
-    print(f"Training {ending} at step {card.step}. The best checkpoint is {best}.")
+    experiment = flags.start(args, decoding=False)
+    ended = train(experiment)
+    if ended.ending == "terminated":
+        return terminated(ended)
+    best = experiment.path("MODEL_DIR") / ended.best_checkpoint.name
+    print(f"Training {ended.ending} at step {ended.card.step}. The best checkpoint is {best}.")
+    if ended.ending == "stopped early":
+        print("To train further, add --gin.PATIENCE=None.")
     return 0
+
+
+def terminated(ended: "Run") -> int:
+    """Says how to go on after a SIGTERM, and gives the exit status."""
+    print(f"Terminated, and saved at step {ended.card.step}. Run the same command to resume.")
+    return 128 + signal.SIGTERM

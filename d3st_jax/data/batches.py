@@ -10,10 +10,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from d3st_jax.data.examples import Examples
-from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
+from d3st_jax.data.examples import Example, Examples
+from d3st_jax.data.tokens import Lengths, Tokens
 from d3st_jax.errors import InputError
-from d3st_jax.families.trade.words import WordTokenizer
 
 LENGTH_BUCKETS = (32, 64, 96, 128, 192, 256, 320, 384, 448, 512, 640, 768, 1024, 1280, 1536, 2048)
 # Batches that are sorted together. More would pad less, but mix the epoch less.
@@ -53,12 +52,21 @@ class Source(Protocol):
         """Yields the stream from its example number `start`."""
 
 
+class TrainingTokenizer(Protocol):
+    """Turns examples into a network's numbers."""
+
+    @property
+    def lengths(self) -> Lengths:
+        """The limits on inputs and targets."""
+
+    def for_training(self, example: Example) -> Tokens | None:
+        """Gives an example's tokens, or None if it is too long to learn from."""
+
+
 class TaskSource:
     """Our tasks' examples, newly shuffled each epoch. A mixture's tasks count by their sizes."""
 
-    def __init__(
-        self, tasks: Sequence[Examples], tokenizer: Tokenizer | WordTokenizer, seed: int
-    ) -> None:
+    def __init__(self, tasks: Sequence[Examples], tokenizer: TrainingTokenizer, seed: int) -> None:
         self._tasks = tasks
         self._tokenizer = tokenizer
         self._seed = seed
@@ -99,6 +107,11 @@ class Batch:
     input_length: int
     target_length: int
     dropped: int
+
+    @property
+    def shortened(self) -> int:
+        """How many examples lost their oldest turns."""
+        return sum(example.shortened for example in self.examples)
 
 
 def batches(

@@ -12,13 +12,14 @@ from d3st_jax.data.domains import leaving_out
 from d3st_jax.data.task_table import Task
 from d3st_jax.data.writer import has_questions
 from d3st_jax.dialogue.corpus import Corpus
-from d3st_jax.dialogue.records import Dialogue, Service
-from d3st_jax.errors import InputError
+from d3st_jax.dialogue.records import MAIN_DOMAINS, Dialogue, Service
+from d3st_jax.errors import InputError, check_choice
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.format import Ksts
+from d3st_jax.prompts.grounded import KSTS_PER_ITEM
 from d3st_jax.prompts.ksts.mining import mine_ksts
-from d3st_jax.prompts.ksts.table_mining import as_ksts, mine_items
-from d3st_jax.prompts.ksts.tables import KstTable, all_services, read_table
+from d3st_jax.prompts.ksts.table_mining import as_ksts, keep_attested, mine_items
+from d3st_jax.prompts.ksts.tables import KstTable, TableSource, all_services, read_table
 
 # KSTs under the original schema's names, and what a score's signature should say of them.
 _Grounding = tuple[Mapping[str, Ksts], dict[str, str]]
@@ -95,6 +96,42 @@ def mining_inputs(
     return kept, _trained_services(corpus, left_out_domain)
 
 
+def mine_table(
+    corpus: Corpus,
+    split: str = "train",
+    *,
+    count: int = KSTS_PER_ITEM,
+    extraction: str = "question",
+    keep_confirmations: bool = False,
+    left_out_domain: str | None = None,
+) -> tuple[KstTable, list[str]]:
+    """Mines `count` KSTs for each slot and intent, and says where each KST came from."""
+    if left_out_domain is not None:
+        if corpus.kind != "multiwoz":
+            raise InputError("--left_out_domain applies only to mining MultiWOZ. Drop it.")
+        check_choice("domain to leave out", left_out_domain, MAIN_DOMAINS)
+    items = mine_items(
+        *mining_inputs(corpus, split, left_out_domain),
+        count=count,
+        extraction=extraction,
+        keep_confirmations=keep_confirmations,
+    )
+    if not any(item.ksts for item in items):
+        raise InputError(
+            f"The {split} split of {corpus.path} gives no KSTs. Label its turns with dialogue "
+            "acts such as REQUEST and INFORM_INTENT, or write a table yourself."
+        )
+    table = KstTable(as_ksts(items), TableSource(corpus.kind, split, left_out_domain))
+    return table, [origin for item in items for origin in item.ksts.values()]
+
+
+def attested_table(path: Path, corpus: Corpus, split: str = "train") -> KstTable:
+    """Reads a table, in which the split's own services keep only phrases that occur in it."""
+    table = read_table(path, corpus)
+    dialogues, _ = mining_inputs(corpus, split)
+    return KstTable(keep_attested(table.ksts, dialogues, corpus.services(split)), table.source)
+
+
 def _trained_services(corpus: Corpus, left_out_domain: str) -> dict[str, Service]:
     rule = leaving_out(left_out_domain)
     return {name: rule.narrow(service) for name, service in all_services(corpus).items()}
@@ -126,7 +163,8 @@ def _mined(
                 "none. Label its turns with dialogue acts, or name a KST table."
             )
         mined[key] = ksts
-    recipe = {"ksts": f"{'table mined from the ' * as_table}{split} split", "kst_extraction": rule}
+    source = f"table mined from the {split} split" if as_table else f"{split} split"
+    recipe = {"ksts": source, "kst_extraction": rule}
     return mined[key], recipe | ({"confirmations": "kept"} if confirmations else {})
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from d3st_jax.data.vocabulary import EOS_ID, Vocabulary
@@ -80,6 +80,11 @@ class Tokenizer:
         # The newest turn is too long even alone, so it keeps its speaker and its last words.
         speaker, *words = self._encode_turn(example.context[-1])
         return Tokens(_joined(prompt, [speaker], words[1 - room :], ending), [], shortened=True)
+
+    def check_prompts(self, examples: Iterable[Example]) -> None:
+        """Does `check_prompt` for each example."""
+        for example in examples:
+            self.check_prompt(example)
 
     def check_prompt(self, example: Example) -> None:
         """Refuses a schema that leaves no room for a conversation."""

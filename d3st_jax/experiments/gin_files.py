@@ -1,6 +1,5 @@
 """Reads gin files and bindings into plain values, leaving gin's global state alone."""
 
-import argparse
 import dataclasses
 import re
 import tokenize
@@ -16,31 +15,6 @@ from d3st_jax.files import read_text
 
 _PACKAGE = Path(d3st_jax.__file__).parent
 _GIN_ERRORS = (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError)
-
-
-def add_gin_arguments(parser: argparse.ArgumentParser) -> None:
-    """Adds T5X's flags for gin."""
-    parser.add_argument(
-        "--gin_file",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="an experiment, such as gin/sgd/d3st.gin; later files override earlier ones",
-    )
-    parser.add_argument(
-        "--gin_bindings",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="sets a macro; also written --gin.NAME=VALUE (gin/defaults.gin lists them)",
-    )
-    parser.add_argument(
-        "--gin_search_paths",
-        type=lambda text: text.split(","),
-        default=[],
-        metavar="DIR,...",
-        help="more folders to look for gin files in",
-    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +53,8 @@ Statement = Setting | Import
 
 class _Delegate(config_parser.ParserDelegate):
     def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
-        return Reference(f"@{scoped_configurable_name}{'()' * evaluate}")
+        name = f"@{scoped_configurable_name}"
+        return Reference(f"{name}()" if evaluate else name)
 
     def macro(self, macro_name: str) -> Reference:
         return Reference(f"%{macro_name}")

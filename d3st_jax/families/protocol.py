@@ -1,34 +1,40 @@
-"""What the built-in engine needs of a network, and the macros that each network alone honours."""
+"""All that the loop, the engines, the tracker and the commands know of a kind of tracker."""
 
+import abc
 import dataclasses
-import importlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, cast
+from collections.abc import Callable, Iterator, Sequence, Sized
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from d3st_jax.data.batches import Source
-from d3st_jax.data.examples import Example, Examples
-from d3st_jax.data.task_table import Task
-from d3st_jax.dialogue.corpus import Corpus
-from d3st_jax.errors import InputError, check_choice
-from d3st_jax.experiments.experiment import Experiment
-from d3st_jax.families.t5.network import Params
+from d3st_jax.data.examples import Examples
+from d3st_jax.data.tokens import Tokenizer
+from d3st_jax.data.writer import ExampleWriter
+from d3st_jax.errors import InputError
+from d3st_jax.families.macros import Macro, Settings
+from d3st_jax.families.states import History, Reading
 from d3st_jax.prompts.rows import Row
-from d3st_jax.training.loop import StartingModel
-from d3st_jax.training.trainer import BaseTrainer
 
-_OWN_MACROS = {
-    "t5": (
-        *("MODEL_SIZE", "VOCABULARY_PATH", "DROP_OVERLONG", "USE_CACHED_TASKS", "Z_LOSS"),
-        *("WARMUP_STEPS", "DECAY_STEPS", "SCALE_BY_PARAMETER", "MIN_DIM_SIZE_TO_FACTOR"),
-        *("NUM_DECODES", "DECODE_BATCH_SIZE", "CONSTRAINED", "DRAFT_LENGTH", "WITHHOLD_SERVICE"),
-        *("DTYPE", "NUM_PARTITIONS", "SHARD_PARAMETERS", "NUM_MICROBATCHES", "REMATERIALIZE"),
-        *("FUSED_ATTENTION", "CANDIDATE_SERVICES", "DECODE_PROMPTS"),
-    ),
-    "trade": (
-        *("TRADE_SIZE", "HISTORY_TURNS", "LEAST_WORD_COUNT", "GLOVE_PATH", "WORD_DROPOUT"),
-        *("TEACHER_FORCING", "GATE_WEIGHT", "VALUE_WEIGHT"),
-    ),
-}
+if TYPE_CHECKING:
+    from d3st_jax.training.trainer import BaseTrainer
+
+Params = dict[str, Any]
+
+
+class StepBatch(Protocol):
+    """What the loop counts in a step's batch. The rest is between a family and its trainer."""
+
+    @property
+    def examples(self) -> Sized:
+        """What the step trains on."""
+
+    @property
+    def shortened(self) -> int:
+        """How many of them were cut to fit."""
+
+    @property
+    def dropped(self) -> int:
+        """How many others were passed over as too long."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,44 +42,119 @@ class Training:
     """A network that is ready for the loop.
 
     Attributes:
-        check: Refuses an example that could not be decoded.
-        predict: Decodes examples with some parameters, for validation.
+        initial: Gives a new run's parameters, from their shardings and a seed.
+        size: The number of examples in an epoch, if it is known.
+        batches: Yields each step's batch from the given step on. A step's batch must depend on
+            its number alone, so that a resumed run goes as an unbroken one would.
+        save: Writes the family's own files, such as a vocabulary, into a checkpoint's folder.
+        check: Refuses, before training starts, dev examples that could not be decoded.
+        predict: Decodes dev examples with some parameters.
     """
 
-    model: StartingModel
-    trainer: BaseTrainer
-    source: Source
-    check: Callable[[Example], None]
+    trainer: "BaseTrainer"
+    initial: Callable[[Params, int], Params]
+    size: int | None
+    batches: Callable[[int], Iterator[StepBatch]]
+    save: Callable[[Path], None]
+    check: Callable[[Examples], None]
     predict: Callable[[Params, Examples], Iterator[Row]]
 
 
-class Network(Protocol):
-    """A module that wires one network to an experiment's macros.
+class Ask(NamedTuple):
+    """A conversation whose last turn is a new one of the user's.
 
     Attributes:
-        DEFINING_MACROS: Those of its own that a resumed run may not change.
+        services: Those that the turn may be about.
+        is_given: Whether it is known to be about all of them.
+        cache: What the last `Answer` for this conversation held. It is None in one that is new or
+            restored, and turns may have been added since, so it must follow from `history`.
     """
 
-    DEFINING_MACROS: Sequence[str]
+    history: History
+    services: Sequence[str]
+    is_given: bool = False
+    cache: Any = None
 
-    def training(
-        self, experiment: Experiment, tasks: Sequence[Task], corpora: Sequence[Corpus]
+
+class Answer(NamedTuple):
+    """The model's readings of a turn by service, and the services that the turn is about."""
+
+    readings: dict[str, Reading]
+    addressed: list[str]
+    cache: Any = None
+
+
+class Follower(abc.ABC):
+    """Reads conversations a turn at a time, for a fixed set of services.
+
+    Attributes:
+        rule: How it chooses a turn's services, for a score's signature.
+    """
+
+    rule: str
+
+    @abc.abstractmethod
+    def read(self, asks: Sequence[Ask]) -> list[Answer]:
+        """Answers for several conversations at once. A failure must spoil no `cache`."""
+
+    def check(self, conversation_id: str) -> None:  # noqa: B027
+        """Refuses a schema that the model cannot be shown in this conversation."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Compiles now all that any turn could need."""
+
+
+class Predictor(abc.ABC):
+    """A loaded model."""
+
+    @abc.abstractmethod
+    def rows(self, examples: Examples) -> Iterator[Row]:
+        """Yields each example's row with its prediction, in order."""
+
+    @abc.abstractmethod
+    def follower(self, writer: ExampleWriter) -> Follower:
+        """Readies the model to track the writer's services, as the writer describes them."""
+
+
+class Family(abc.ABC):
+    """A kind of tracker. Import JAX inside its methods, since every experiment reads its macros.
+
+    Attributes:
+        name: Its value of NETWORK, which its models' cards record.
+        macros: The macros that are its alone.
+        shared_macros: The optional shared macros that it honours.
+    """
+
+    name: ClassVar[str]
+    macros: ClassVar[tuple[Macro, ...]] = ()
+    shared_macros: ClassVar[tuple[str, ...]] = ()
+
+    @abc.abstractmethod
+    def training(self, settings: Settings, examples: Sequence[Examples]) -> Training:
+        """Readies a network to be trained on a task's examples, or on those of a mixture's."""
+
+    @abc.abstractmethod
+    def predictor(self, settings: Settings, *, live: bool = False) -> Predictor:
+        """Loads CHECKPOINT_PATH.
+
+        Args:
+            settings: An experiment's, unless `live`.
+            live: Whether this is for `Tracker.load`, which uses one device. The settings are then
+                CHECKPOINT_PATH, TASK_FEATURE_LENGTHS and the family's own macros.
+        """
+
+    def seqio_training(
+        self,
+        settings: Settings,
+        examples: Sequence[Examples],
+        open_source: Callable[[Tokenizer], Source],
     ) -> Training:
-        """Readies the network to be trained on these tasks."""
+        """Is `training` on the tokens that SeqIO makes. `examples` are of our own tasks alone."""
+        raise InputError(
+            f"The {self.name} network reads a corpus's own folder, and not through SeqIO. Name one "
+            "of our tasks, and drop --tfds_data_dir."
+        )
 
-    def predictor(
-        self, experiment: Experiment, task: Task, split: str
-    ) -> Callable[[Examples], Iterator[Row]]:
-        """Loads CHECKPOINT_PATH, and gives the function that decodes with it."""
-
-
-def network_of(experiment: Experiment) -> Network:
-    """Gives NETWORK's module, and refuses a setting of another network's."""
-    name = experiment.get("NETWORK", str)
-    check_choice("NETWORK", name, _OWN_MACROS)
-    for other, macros in _OWN_MACROS.items():
-        if other != name and (changed := experiment.changed(macros)):
-            raise InputError(
-                f"The {name} network cannot honour {changed[0]}, which is for {other}. Remove it."
-            )
-    return cast(Network, importlib.import_module(f"d3st_jax.cli.{name}_network"))
+    def export(self, model: str, to: str, out: Path, vocabulary: str | None = None) -> Path:
+        """Writes a model for another library, and returns the path to give that library."""
+        raise InputError(f"{model} is a {self.name} model, which {to} cannot run. Name a T5 model.")

@@ -8,7 +8,7 @@ import msgspec
 
 from d3st_jax.dialogue.records import DONTCARE, USER, Dialogue, Frame, Service, Turn
 from d3st_jax.errors import InputError, check_choice
-from d3st_jax.files import parse_json, read_text
+from d3st_jax.files import parse_versioned, read_text
 from d3st_jax.prompts.format import Demonstration
 from d3st_jax.prompts.grammar import find_option
 from d3st_jax.prompts.sdt import cover
@@ -87,21 +87,16 @@ def _stated(
     return stated
 
 
-class _Versioned(msgspec.Struct):
+class _File(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     demonstrations_version: int = DEMONSTRATIONS_VERSION
-
-
-class _File(_Versioned, kw_only=True, forbid_unknown_fields=True):
     services: dict[str, tuple[Demonstration, ...]]
 
 
 def read_demonstrations(path: Path, services: Mapping[str, Service]) -> Demonstrations:
     """Reads a file of demonstrations, and refuses one that does not fit the schema."""
-    text = read_text(path)
-    version = parse_json(text, _Versioned, str(path)).demonstrations_version
-    if version > DEMONSTRATIONS_VERSION:
-        raise InputError(f"{path} is of version {version}, from a later d3st-jax. Upgrade.")
-    found = parse_json(text, _File, str(path)).services
+    found = parse_versioned(
+        read_text(path), _File, str(path), "demonstrations_version", DEMONSTRATIONS_VERSION
+    ).services
     for name, demonstrations in found.items():
         place = str(path)
         try:

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, TypeVar
 import msgspec
 
 from d3st_jax.dialogue.records import Record, Service, State, Turn
-from d3st_jax.errors import InputError, check_choice
+from d3st_jax.errors import check_choice, check_name_free
 
 
 class Demonstration(Record, frozen=True, forbid_unknown_fields=True):
@@ -101,8 +101,7 @@ _FormatClass = TypeVar("_FormatClass", bound=type[PromptFormat])
 
 def register_format(cls: _FormatClass) -> _FormatClass:
     """A class decorator that gives a format its tasks, and with them training and scoring."""
-    if cls.name in _FORMATS:
-        raise InputError(f"A prompt format is already named {cls.name!r}. Choose another name.")
+    check_name_free("prompt format", cls, _FORMATS.get(cls.name))
     _FORMATS[cls.name] = cls()
     return cls
 

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from d3st_jax.dialogue.records import Record
-from d3st_jax.prompts.format import Legend
+from d3st_jax.dialogue.records import Record, State
+from d3st_jax.prompts.format import Legend, get_format
 
 ROW_VERSION = 1
 
@@ -36,3 +36,8 @@ class Row(Record, frozen=True, kw_only=True, omit_defaults=True):
     rows_in_frame: int = 1
     recipe: dict[str, str] = msgspec.field(default_factory=dict)
     prediction: str | None = None
+
+    @property
+    def state(self) -> State:
+        """The prediction, as its format's parser reads it."""
+        return get_format(self.format).parse(self.prediction or "", self.legend).state

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import logging
 import operator
+import os
+import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
@@ -11,10 +13,13 @@ from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import DECODING_FILE, Experiment
+from d3st_jax.experiments.modules import import_modules_in
+from d3st_jax.families.card import CONFIG_FILE, RUN_FILE
 from d3st_jax.reporting.systems import Curve, Published, System
 from d3st_jax.reporting.trials import Trial
 from d3st_jax.scoring.reading import read_rows
 from d3st_jax.studies.plan import BUNDLED, Plan, read_study
+from d3st_jax.training.log import read_metrics
 
 _BOTH = ("corpus", "left_out_domain", "active_domains_only", "domain_prefix")
 _TRAINED_AS = operator.attrgetter(
@@ -28,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Reader:
+class SystemReader:
     """Scores predictions against `data` and `split`, or else what they were decoded from."""
 
     data: Path | None = None
@@ -43,8 +48,6 @@ class Reader:
         published: Published | None = None,
     ) -> System:
         """Reads each seed's file of predictions, and each seed's run."""
-        from d3st_jax.training.log import read_metrics
-
         trials = [self._trial(path) for path in predictions]
         if trials and runs and not published:
             published = _published_for(runs[0], predictions[0], trials[0])
@@ -53,8 +56,15 @@ class Reader:
 
     def _trial(self, path: Path) -> Trial:
         _log.info("Scoring %s", path)
-        rows, settings = read_rows(path), decoding_of(path)
-        data = self.data or (settings and settings.path("DATA_DIR"))
+        settings, shards = decoding_of(path), shards_of(path)
+        try:
+            rows = [row for shard in shards for row in read_rows(shard)]
+        except InputError:  # Its format may be the user's own.
+            if not (named := _settings_file(path)):
+                raise
+            import_modules_in(named)
+            rows = [row for shard in shards for row in read_rows(shard)]
+        data = self.data or (settings and _corpus_folder(settings))
         split = self.split or (settings and settings.get("SPLIT", str))
         if not data or not split:
             raise InputError(
@@ -73,8 +83,31 @@ class Reader:
 
 def decoding_of(predictions: Path) -> Experiment | None:
     """Gives the settings that `infer` or `eval` saved beside a file of predictions."""
-    path = predictions.with_name(DECODING_FILE)
-    return Experiment.saved(path) if path.exists() else None
+    path = _settings_file(predictions)
+    return Experiment.saved(path) if path else None
+
+
+def _settings_file(predictions: Path) -> Path | None:
+    paths = [predictions.with_name(DECODING_FILE)]
+    if not predictions.with_name(RUN_FILE).exists():  # T5X's scripts leave a config of their own.
+        paths.append(predictions.with_name(CONFIG_FILE))
+    return next((path for path in paths if path.exists()), None)
+
+
+def _corpus_folder(settings: Experiment) -> Path | None:
+    folder = settings["DATA_DIR"] or os.environ.get("D3ST_DATA_DIR")
+    return Path(folder).expanduser() if folder else None
+
+
+def shards_of(predictions: Path) -> list[Path]:
+    """Gives all the files of one decoding: those that T5X cut it into, or else the one."""
+    if not (match := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})", predictions.name)):
+        return [predictions]
+    names = (f"{match[1]}-{shard:05}-of-{match[2]}" for shard in range(int(match[2])))
+    shards = list(map(predictions.with_name, names))
+    if missing := [shard for shard in shards if not shard.exists()]:
+        raise InputError(f"{missing[0]} is missing. Decode every shard first.")
+    return shards
 
 
 def _published_for(run: Path, predictions: Path, trial: Trial) -> Published | None:
@@ -84,8 +117,8 @@ def _published_for(run: Path, predictions: Path, trial: Trial) -> Published | No
     if signature["corpus"] == "sgd" and not set(trial.services) >= _SGD_SERVICES:
         return None
     try:
-        return _all_published().get(_method(Experiment.saved(run / "config.gin"), decoding))
-    except InputError:  # Another engine's config, or another project's task.
+        return _all_published().get(_method(Experiment.saved(run / CONFIG_FILE), decoding))
+    except InputError:  # Another project's task.
         return None
 
 

@@ -5,21 +5,18 @@ import math
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-import d3st_jax
-from d3st_jax.errors import InputError, check_choice, suggest
+from d3st_jax.errors import InputError, check_choice, check_version, suggest
 from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.files import read_toml
 from d3st_jax.reporting.systems import Published
 from d3st_jax.reporting.tables import TITLES
 
 STUDY_VERSION = 1
-BUNDLED = {
-    path.stem: path for path in sorted(Path(d3st_jax.__file__).parent.glob("studies/*.toml"))
-}
+BUNDLED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 _FolderName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]{0,99}\Z")]
 _SET_BY_EVERY_STUDY = ("MODEL_DIR", "CHECKPOINT_PATH", "EVAL_OUTPUT_DIR", "RANDOM_SEED")
@@ -41,11 +38,7 @@ class StudyRow(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     published_by: str = ""
 
 
-class _Versioned(msgspec.Struct, frozen=True):
-    study_version: int = STUDY_VERSION
-
-
-class Study(_Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Models, seeds and ways to decode. Each list of gin holds files and `NAME=VALUE` bindings.
 
     Attributes:
@@ -53,6 +46,7 @@ class Study(_Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True):
         decoding: What every row gets.
     """
 
+    study_version: int = STUDY_VERSION
     title: str = "Results"
     seeds: tuple[int, ...] = (0, 1, 2)
     figures: tuple[str, ...] = ()
@@ -92,8 +86,8 @@ def find_study(name: str) -> Path:
 
 def read_study(path: Path) -> Study:
     """Reads and checks a study's file."""
-    if (version := read_toml(path, _Versioned).study_version) > STUDY_VERSION:
-        raise InputError(f"{path} is of version {version}, from a later d3st-jax. Upgrade.")
+    version = read_toml(path, dict[str, Any]).get("study_version")
+    check_version(path, "study_version", version if isinstance(version, int) else 0, STUDY_VERSION)
     return read_toml(path, Study)
 
 
@@ -108,11 +102,12 @@ class Job(NamedTuple):
 
     def experiment(self) -> Experiment:
         """Reads the job's settings."""
-        return Experiment.read(self.files, self.bindings, self.search_paths)
+        decoding = self.command == "eval"
+        return Experiment.read(self.files, self.bindings, self.search_paths, decoding=decoding)
 
     def arguments(self) -> list[str]:
         """Gives what follows `d3st` on the command line."""
-        paths = [f"--gin_search_paths={','.join(self.search_paths)}"] * bool(self.search_paths)
+        paths = [f"--gin_search_paths={','.join(self.search_paths)}"] if self.search_paths else []
         files = [f"--gin_file={file}" for file in self.files]
         return [self.command, *paths, *files, *(f"--gin.{b}" for b in self.bindings)]
 
@@ -133,6 +128,7 @@ class Plan:
     """A study in a folder, with the user's gin files and bindings, which override its own."""
 
     study: Study
+    name: str = "study"
     folder: Path = Path()
     files: Sequence[str] = ()
     bindings: Sequence[str] = ()
@@ -181,3 +177,24 @@ class Plan:
             for job in (self.training(row, seed), self.decoding(row, seed))
         ]
         return list({job.folder: job for job in jobs}.values())
+
+
+def plan_study(
+    name: str | Path,
+    out: str | Path = "runs/studies",
+    *,
+    seeds: Sequence[int] | None = None,
+    files: Sequence[str] = (),
+    bindings: Sequence[str] = (),
+    search_paths: Sequence[str] = (),
+) -> Plan:
+    """Lays a bundled study, or the one in a file, out in a folder. See `Plan`."""
+    study = read_study(path := find_study(str(name)))
+    return Plan(
+        study=msgspec.structs.replace(study, seeds=tuple(seeds or study.seeds)),
+        name=path.stem,
+        folder=Path(out).expanduser().resolve(),
+        files=files,
+        bindings=bindings,
+        search_paths=search_paths if name in BUNDLED else [*search_paths, str(path.parent)],
+    )

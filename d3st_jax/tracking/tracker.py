@@ -1,47 +1,33 @@
 """Tracks live conversations: the public API."""
 
 import copy
+import dataclasses
 import logging
+import os
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 
+from d3st_jax import _released
 from d3st_jax.data.domains import DomainRule
 from d3st_jax.data.task_table import Task
-from d3st_jax.data.tokens import Tokenizer
-from d3st_jax.data.vocabulary import EOS_ID, Vocabulary
-from d3st_jax.data.writer import Example, ExampleWriter, UserFrame, has_questions
-from d3st_jax.dialogue.records import NO_INTENT, SYSTEM, USER, Service, Turn
+from d3st_jax.data.writer import ExampleWriter, has_questions
+from d3st_jax.dialogue.records import NO_INTENT, SYSTEM, Service, Turn
 from d3st_jax.dialogue.schemas import Schema, load_schema
 from d3st_jax.errors import InputError, check_choice
+from d3st_jax.families.card import ModelCard, find_card
+from d3st_jax.families.macros import Settings
+from d3st_jax.families.protocol import Ask, Predictor
+from d3st_jax.families.registry import get_family
 from d3st_jax.families.states import CONVERSATION_VERSION, History, ServiceState
-from d3st_jax.families.t5.config import compute_dtype
-from d3st_jax.families.t5.network import T5
-from d3st_jax.families.t5.outputs import Reader, check_format
-from d3st_jax.families.t5.predict import request_for
-from d3st_jax.families.t5.search.decoder import Decoder, Request, Search
-from d3st_jax.families.t5.selection import Selector
-from d3st_jax.families.t5.store import ModelCard, open_model
-from d3st_jax.files import parse_json
-from d3st_jax.prompts import get_format
-from d3st_jax.prompts.text import format_turn
+from d3st_jax.files import parse_versioned
+from d3st_jax.prompts import format_names, get_format
+from d3st_jax.tracking.turns import Followed, Script, replay, take_turns
 
 _log = logging.getLogger(__name__)
-
-
-class _Step(NamedTuple):
-    """A conversation with its new user turn, and an example for each service to be decoded."""
-
-    history: History
-    examples: list[Example]
-    is_given: bool
-
-
-class _Versioned(msgspec.Struct):
-    conversation_version: int
 
 
 class Tracker:
@@ -51,25 +37,23 @@ class Tracker:
         self,
         services: Mapping[str, Service],
         card: ModelCard,
-        vocabulary: Vocabulary,
-        decoder: Decoder,
+        vocabulary: Any = None,
+        decoder: Any = None,
         seed: int = 0,
+        *,
+        predictor: Predictor | None = None,
     ) -> None:
-        self._decoder = decoder
-        self._writer = ExampleWriter(
+        writer = ExampleWriter(
             services=services,
             prompts=card.decode_prompts or "d3st",
             seed=seed,
             domains=DomainRule(prefix=card.domain_prefix),
         )
-        self._tokenizer = Tokenizer(vocabulary, card.lengths)
-        self._reader = Reader(vocabulary)
-        self._selector = Selector(
-            services, self._reader.finder, trained_idle=card.idle_examples > 0
-        )
-        # Guards the decoder, and each conversation from reading its history to replacing it.
+        predictor = predictor or _released.predictor(card, vocabulary, decoder)
+        self._services, self._follower = services, predictor.follower(writer)
+        # Guards the model, and each conversation from reading its history to replacing it.
         self._lock = threading.Lock()
-        self._check_prompts("")
+        self._follower.check("")
 
     @classmethod
     def load(
@@ -93,42 +77,47 @@ class Tracker:
             seed: With a conversation's id, decides the order of items in its prompts.
         """
         services = load_schema(schema)
-        search = Search(constrained=constrained, num_decodes=num_decodes)
-        opened = open_model(model)
-        card = _with_prompts(opened.card or ModelCard(), prompts, model, services)
-        network = T5(opened.config, compute_dtype())
-        decoder = Decoder(network, opened.load(), card.lengths, search, None, opened.vocabulary)
-        return cls(services, card, opened.vocabulary, decoder, seed)
+        card = find_card(model) or ModelCard()
+        family = get_family(card.network)
+        declared = {macro.name: macro for macro in family.macros}
+        if num_decodes != 1 and "NUM_DECODES" not in declared:
+            raise InputError(f"A {family.name} model searches no beam. Leave num_decodes at 1.")
+        macros = {name: macro.default for name, macro in declared.items()} | {
+            "CHECKPOINT_PATH": os.fspath(model),
+            "TASK_FEATURE_LENGTHS": dataclasses.asdict(card.lengths),
+            "CONSTRAINED": constrained,
+            "NUM_DECODES": num_decodes,
+        }
+        predictor = family.predictor(Settings(macros=macros, declared=declared), live=True)
+        card = _with_prompts(card, prompts, model, services)
+        return cls(services, card, seed=seed, predictor=predictor)
 
     @property
     def services(self) -> dict[str, Service]:
         """The schema, by service name."""
-        return dict(self._writer.services)
+        return dict(self._services)
 
     def warm_up(self) -> None:
         """Compiles now all that any turn could need, so that none waits for the compiler."""
-        history = History(id="", turns=(Turn(USER, ""),))
         with self._lock:
-            examples = self._step(history, None).examples
-            self._decoder.warm_up([self._request(example, history) for example in examples])
+            self._follower.warm_up()
 
     def conversation(self, id: str = "") -> "Conversation":
         """Opens a conversation. Those with the same id are shown the same prompts, and no more."""
         _check_text(id, "A conversation's id")
-        self._check_prompts(id)
+        self._follower.check(id)
         return Conversation(self, History(id=id))
 
     def restore(self, saved: str) -> "Conversation":
         """Continues a conversation from `Conversation.to_json`, in this process or another."""
         place = "The saved conversation"
         _check_text(saved, place)
-        version = parse_json(saved, _Versioned, place).conversation_version
-        if version > CONVERSATION_VERSION:
-            raise InputError(f"{place} is of version {version}, from a later d3st-jax. Upgrade.")
-        history = parse_json(saved, History, place)
+        history = parse_versioned(
+            saved, History, place, "conversation_version", CONVERSATION_VERSION
+        )
         for name, state in history.states.items():
-            _check_fits(name, state, self._writer.services)
-        self._check_prompts(history.id)
+            _check_fits(name, state, self._services)
+        self._follower.check(history.id)
         return Conversation(self, history)
 
     def add_user_batch(
@@ -141,14 +130,10 @@ class Tracker:
         services = [None] * len(conversations) if services is None else services
         self._check_batch(conversations, utterances, services)
         with self._lock:
-            steps = [
-                self._step(conversation._history.with_turn(Turn(USER, utterance)), given)
-                for conversation, utterance, given in zip(
-                    conversations, utterances, services, strict=True
-                )
-            ]
-            for conversation, history in zip(conversations, self._decode(steps), strict=True):
-                conversation._history = history
+            asks = list(map(self._ask, conversations, utterances, services))
+            followed = take_turns(self._follower, asks)
+            for conversation, after in zip(conversations, followed, strict=True):
+                conversation._followed = after
             return [conversation.states for conversation in conversations]
 
     def _check_batch(
@@ -174,48 +159,30 @@ class Tracker:
                 )
             _check_text(utterance, "An utterance")
 
-    def _check_prompts(self, id: str) -> None:
-        for name in self._writer.services:
-            frame = UserFrame(dialogue_id=id, turn=0, service=name, context=())
-            self._tokenizer.check_prompt(self._writer.for_decoding(frame))
+    def _ask(
+        self, conversation: "Conversation", utterance: str, given: Collection[str] | None
+    ) -> Ask:
+        if given is None:
+            return conversation._followed.ask(utterance, list(self._services))
+        names = list(dict.fromkeys([given] if isinstance(given, str) else given))
+        for name in names:
+            check_choice("service", name, self._services)
+        return conversation._followed.ask(utterance, names, is_given=True)
 
-    def _step(self, history: History, given: Collection[str] | None) -> _Step:
-        names = self._writer.services if given is None else given
-        context = tuple(map(format_turn, history.turns))
-        examples = [
-            self._writer.for_decoding(
-                UserFrame(
-                    dialogue_id=history.id, turn=len(context) - 1, service=name, context=context
-                )
-            )
-            for name in dict.fromkeys([names] if isinstance(names, str) else names)
-        ]
-        return _Step(history, examples, given is not None)
+    def _replay(
+        self, dialogues: Sequence[tuple[str, Sequence[Turn]]]
+    ) -> Iterator[dict[int, dict[str, ServiceState]]]:
+        """Yields the states at each user turn of whole dialogues, given by id and turns."""
+        scripts = (Script(id, turns, list(self._services)) for id, turns in dialogues)
+        tracked = replay(self._follower, scripts)
+        for _ in dialogues:
+            with self._lock:
+                histories = next(tracked)
+            yield {turn: self._states(history) for turn, history in histories.items()}
 
-    def _decode(self, steps: Sequence[_Step]) -> list[History]:
-        requests = [self._request(e, step.history) for step in steps for e in step.examples]
-        outputs = iter(self._decoder.decode(requests) if requests else ())
-        histories = []
-        for history, examples, is_given in steps:
-            readings = {
-                e.service: self._reader.read(
-                    e, next(outputs), self._writer.services[e.service], history.turns
-                )
-                for e in examples
-            }
-            addressed = list(readings) if is_given else self._selector.choose(history, readings)
-            histories.append(history.with_readings(readings, addressed))
-        return histories
-
-    def _request(self, example: Example, history: History) -> Request:
-        inputs = self._tokenizer.for_decoding(example).inputs
-        # No thread, since unrelated conversations may share an id.
-        request = request_for(example, inputs, self._tokenizer)._replace(thread=None)
-        if previous := history.readings.get(example.service):
-            return request._replace(
-                hint=[*self._tokenizer.vocabulary.encode(previous.text), EOS_ID]
-            )
-        return request
+    def _states(self, history: History) -> dict[str, ServiceState]:
+        states = copy.deepcopy(history.states)
+        return {name: states.get(name, ServiceState()) for name in self._services}
 
 
 class Conversation:
@@ -223,23 +190,22 @@ class Conversation:
 
     def __init__(self, tracker: Tracker, history: History) -> None:
         self._tracker = tracker
-        self._history = history
+        self._followed = Followed(history)
 
     @property
     def id(self) -> str:
         """The id that it was opened with."""
-        return self._history.id
+        return self._followed.history.id
 
     @property
     def turns(self) -> tuple[Turn, ...]:
         """Every turn so far, including those too old for the model to see."""
-        return self._history.turns
+        return self._followed.history.turns
 
     @property
     def states(self) -> dict[str, ServiceState]:
         """A copy of every service's state, in the schema's order."""
-        states = copy.deepcopy(self._history.states)
-        return {name: states.get(name, ServiceState()) for name in self._tracker.services}
+        return self._tracker._states(self._followed.history)
 
     def add_user(
         self, utterance: str, services: Collection[str] | None = None
@@ -256,11 +222,11 @@ class Conversation:
         """Adds the system's turn. It changes no state until the user answers."""
         _check_text(utterance, "An utterance")
         with self._tracker._lock:
-            self._history = self._history.with_turn(Turn(SYSTEM, utterance))
+            self._followed = self._followed.with_turn(Turn(SYSTEM, utterance))
 
     def to_json(self) -> str:
         """Saves the turns and states, for `Tracker.restore`."""
-        return msgspec.json.encode(self._history).decode()
+        return msgspec.json.encode(self._followed.history).decode()
 
 
 def _with_prompts(
@@ -271,8 +237,12 @@ def _with_prompts(
             f"{model} does not record a prompt format, so it was not fine-tuned here. Name a model "
             "from `d3st train` or `d3st demo`, or set prompts to the format that it learnt."
         )
+    if prompts == card.decode_prompts and prompts not in format_names():
+        raise InputError(
+            f"{model} uses the prompt format {prompts!r}, which is not registered. Import the "
+            "module that defines it, as --import_module does."
+        )
     Task(name="tracker", corpus="sgd", decode_prompts=prompts)  # Refuses a format for training.
-    check_format(prompts)
     if get_format(prompts).kst_source == "none" and has_questions(services.values()):
         _log.info(f"{prompts} prompts hold no KSTs, so the example questions are not shown.")
     return msgspec.structs.replace(card, decode_prompts=prompts)

@@ -1,1 +1,1 @@
-"""The built-in engine: optimiser, step, loop and checkpoints."""
+"""What every family shares: optimisers, the mesh, the loop and the run folder."""

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import jax
 import msgspec
@@ -17,11 +17,10 @@ from jax.experimental import multihost_utils
 from tqdm import tqdm
 
 from d3st_jax.data.batches import LENGTH_BUCKETS, Batch, Source, batches
-from d3st_jax.data.vocabulary import Vocabulary
+from d3st_jax.data.tokens import Lengths
 from d3st_jax.errors import InputError, check_at_least
-from d3st_jax.families.t5.network import Params
-from d3st_jax.families.t5.store import ModelCard, Validation, checkpoints, read_card
-from d3st_jax.families.trade.words import Words
+from d3st_jax.families.card import ModelCard, Validation, checkpoints, read_card
+from d3st_jax.families.protocol import Params, StepBatch, Training
 from d3st_jax.prefetch import prefetched
 from d3st_jax.training.log import MetricsLog
 from d3st_jax.training.run_folder import restore_checkpoint, save_checkpoint
@@ -32,17 +31,6 @@ _SECONDS_BETWEEN_LINES = 60
 _log = logging.getLogger(__name__)
 
 Validate = Callable[[Params], Mapping[str, float]]
-
-
-class StartingModel(Protocol):
-    """What a new run starts from."""
-
-    @property
-    def vocabulary(self) -> Vocabulary | Words:
-        """What each checkpoint is saved with."""
-
-    def load(self, shardings: Params | None = None, seed: int = 0) -> Params:
-        """Gives the first parameters."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,6 +56,17 @@ class Schedule:
         if list(self.length_buckets) != sorted({n for n in self.length_buckets if n > 0}):
             raise InputError(f"LENGTH_BUCKETS must be positive and rising: {self.length_buckets}.")
 
+    def batches(self, source: Source, lengths: Lengths, first_step: int) -> Iterator[Batch]:
+        """Yields each step's batch of a source's tokens, from `first_step` on."""
+        return batches(
+            source,
+            batch_size=self.batch_size,
+            lengths=lengths,
+            seed=self.random_seed,
+            buckets=self.length_buckets,
+            first_step=first_step,
+        )
+
     def ending(self, card: ModelCard) -> Literal["finished", "stopped early"] | None:
         """Says why a run that has come this far is over, if it is."""
         if card.step >= self.train_steps:
@@ -85,16 +84,14 @@ class Outcome(NamedTuple):
 
 def train(
     run: Path,
+    training: Training,
     *,
-    model: StartingModel,
     card: ModelCard,
-    trainer: BaseTrainer,
-    source: Source,
     schedule: Schedule,
     validate: Validate | None = None,
 ) -> Outcome:
-    """Trains in a claimed folder, from its latest checkpoint or else from `model`."""
-    saved = checkpoints(run)
+    """Trains in a claimed folder, from its latest checkpoint or else from the start."""
+    trainer, saved = training.trainer, checkpoints(run)
     if saved:
         card = read_card(saved[max(saved)])
         if over := schedule.ending(card):
@@ -102,16 +99,8 @@ def train(
         _log.info("Resuming from step %d.", card.step)
         state = restore_checkpoint(saved[card.step], trainer.abstract_state)
     else:
-        state = trainer.start(model.load(trainer.shardings.params, schedule.random_seed))
-    stream = batches(
-        source,
-        batch_size=schedule.batch_size,
-        lengths=card.lengths,
-        seed=schedule.random_seed,
-        buckets=schedule.length_buckets,
-        first_step=card.step,
-    )
-    feed = prefetched((batch, trainer.place(batch)) for batch in stream)
+        state = trainer.start(training.initial(trainer.shardings.params, schedule.random_seed))
+    feed = prefetched((batch, trainer.place(batch)) for batch in training.batches(card.step))
     with (
         contextlib.closing(_Monitor(run, card.step, schedule)) as monitor,
         _sigterm() as terminated,
@@ -126,7 +115,7 @@ def train(
             if validate and (step % schedule.eval_period == 0 or step == schedule.train_steps):
                 card = monitor.validated(card, validate(state.params))
                 state = trainer.validated(state, card.validations)
-            save_checkpoint(run, state, model.vocabulary, card)
+            save_checkpoint(run, state, training.save, card)
             if stop and not schedule.ending(card):
                 return Outcome("terminated", card)
     return Outcome(ending, card)
@@ -137,7 +126,7 @@ def _steps(
     state: TrainState,
     step: int,
     schedule: Schedule,
-    feed: Iterator[tuple[Batch, tuple[jax.Array, ...]]],
+    feed: Iterator[tuple[StepBatch, tuple[jax.Array, ...]]],
     monitor: "_Monitor",
     terminated: Callable[[int], bool],
 ) -> tuple[TrainState, int, bool]:
@@ -189,7 +178,7 @@ class _Monitor:
     def restart_clock(self) -> None:
         self._clock = time.monotonic()
 
-    def stepped(self, step: int, batch: Batch, on_device: Mapping[str, Any]) -> None:
+    def stepped(self, step: int, batch: StepBatch, on_device: Mapping[str, Any]) -> None:
         figures = {name: float(value) for name, value in jax.device_get(on_device).items()}
         if not all(map(math.isfinite, figures.values())):
             raise InputError(
@@ -198,11 +187,10 @@ class _Monitor:
                 "were. Try a lower LEARNING_RATE, or DTYPE = 'float32'."
             )
         before, self._clock = self._clock, time.monotonic()
-        shortened = sum(example.shortened for example in batch.examples)
-        self._shortened += shortened
+        self._shortened += batch.shortened
         self._dropped += batch.dropped
         speed = len(batch.examples) / max(self._clock - before, 1e-9)
-        counts = {"shortened_examples": shortened, "dropped_examples": batch.dropped}
+        counts = {"shortened_examples": batch.shortened, "dropped_examples": batch.dropped}
         self._log.write(step, "train", figures | {"examples_per_second": speed} | counts)
         self._bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
         self._bar.update()

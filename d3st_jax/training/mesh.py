@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from d3st_jax.errors import InputError, check_at_least
-from d3st_jax.families.t5.config import T5Config, compute_dtype
-from d3st_jax.families.t5.network import T5
+from d3st_jax.errors import InputError, check_at_least, check_choice
 
 # Each parameter's dimensions, by the end of its name. The names and rules are T5X's.
 _DIMENSIONS = {
@@ -30,6 +29,16 @@ _RULES_SHARDING_PARAMETERS = _RULES | {"embed": "data"}
 # Input tokens that a device takes at once unless told otherwise. On a CPU, more is no faster.
 _MICROBATCH_TOKENS = {"cpu": 3072}
 _MICROBATCH_TOKENS_ON_ACCELERATOR = 16384
+
+
+def compute_dtype(name: str | None = None) -> jnp.dtype:
+    """Gives the type of activations: by default bfloat16 on accelerators, float32 on a CPU."""
+    if name is None:
+        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    if name in ("float16", "fp16", "half"):
+        raise InputError("T5 v1.1 overflows in float16. Use bfloat16 or float32.")
+    check_choice("DTYPE", name, ("bfloat16", "float32"))
+    return jnp.dtype(name)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,13 +67,6 @@ class Hardware:
             compute_dtype(self.dtype)
         check_at_least("NUM_PARTITIONS", self.num_partitions, 1)
         check_at_least("NUM_MICROBATCHES", self.num_microbatches, 1)
-
-    def network(self, config: T5Config) -> T5:
-        """Makes the network that these settings ask for."""
-        dtype = compute_dtype(self.dtype)
-        if self.fused_attention and jax.default_backend() == "gpu" and dtype.name != "bfloat16":
-            raise InputError("cuDNN's attention needs bfloat16. Unset DTYPE or FUSED_ATTENTION.")
-        return T5(config, dtype, self.fused_attention, self.rematerialize)
 
     def mesh(self, devices: Sequence[Any] | None = None) -> Mesh:
         """Arranges the devices, by default those of all processes."""

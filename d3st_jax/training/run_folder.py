@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,14 @@ import msgspec
 import orbax.checkpoint as ocp
 from jax.experimental import multihost_utils
 
-from d3st_jax.data.vocabulary import Vocabulary
 from d3st_jax.errors import InputError
-from d3st_jax.families.t5.store import ModelCard, checkpoints, write_model
-from d3st_jax.families.trade.words import Words
-from d3st_jax.files import read_json, replacing, write_json
+from d3st_jax.families.card import CARD_FILE, CONFIG_FILE, RUN_FILE, ModelCard, checkpoints
+from d3st_jax.families.protocol import Params
+from d3st_jax.files import parse_versioned, read_text, replacing, write_json
+from d3st_jax.training.t5x_format import write_weights
 from d3st_jax.training.trainer import TrainState
 
 RUN_VERSION = 1
-_RUN_FILE = "run.json"
 
 
 class _Run(msgspec.Struct):
@@ -33,35 +32,30 @@ def _in_step(name: str) -> None:
         multihost_utils.sync_global_devices(name)
 
 
-def check_resumable(folder: Path, experiment: Mapping[str, Any]) -> None:
-    """Refuses a folder that holds anything but a run of this experiment."""
-    if not (folder / _RUN_FILE).exists():
-        if folder.is_file() or any(folder.glob("[!.]*")):
-            raise InputError(f"{folder} exists and is not a run. Choose another MODEL_DIR.")
-        return
-    run = read_json(folder / _RUN_FILE, _Run)
-    if run.run_version > RUN_VERSION:
-        raise InputError(f"{folder} is a run of version {run.run_version}. Upgrade d3st-jax.")
-    now = msgspec.json.decode(msgspec.json.encode(experiment))
-    # A setting that the run does not record is newer than the run, and no reason to refuse it.
-    if changed := [name for name, was in run.experiment.items() if now.get(name, was) != was]:
-        details = "; ".join(f"{n} was {run.experiment[n]!r} and is {now[n]!r}" for n in changed)
-        raise InputError(
-            f"{folder} holds a different experiment: {details}. "
-            "Restore that to resume the run, or choose another MODEL_DIR."
-        )
+def recorded_settings(folder: Path) -> dict[str, Any] | None:
+    """Gives the settings that a run may not change, or None for a new or empty folder."""
+    path = folder / RUN_FILE
+    if path.exists():
+        text = read_text(path)
+        return parse_versioned(text, _Run, str(path), "run_version", RUN_VERSION).experiment
+    if folder.is_file() or any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} exists and is not a run. Choose another MODEL_DIR.")
+    return None
 
 
 @contextlib.contextmanager
-def claim(folder: Path, experiment: Mapping[str, Any], config: str) -> Iterator[None]:
+def claim(
+    folder: Path, experiment: Mapping[str, Any], config: str, check: Callable[[], None]
+) -> Iterator[None]:
     """Holds a folder for one run. The system frees the lock however the process ends.
 
     Args:
         folder: A new or empty folder, or an earlier run of the same experiment.
         experiment: The settings that a resumed run may not change.
         config: The operative gin config, which is saved.
+        check: Refuses the folder if it holds another experiment.
     """
-    check_resumable(folder, experiment)
+    check()
     _in_step("checked")
     with contextlib.ExitStack() as held:
         if jax.process_index() == 0:
@@ -72,9 +66,9 @@ def claim(folder: Path, experiment: Mapping[str, Any], config: str) -> Iterator[
                 raise InputError(
                     f"Another run is using {folder}. Stop it, or choose another MODEL_DIR."
                 ) from None
-            check_resumable(folder, experiment)
-            write_json(folder / _RUN_FILE, _Run(RUN_VERSION, dict(experiment)))
-            with replacing(folder / "config.gin") as file:
+            check()
+            write_json(folder / RUN_FILE, _Run(RUN_VERSION, dict(experiment)))
+            with replacing(folder / CONFIG_FILE) as file:
                 file.write(config.encode())
             for leftover in folder.glob(".checkpoint_*"):
                 shutil.rmtree(leftover)
@@ -82,24 +76,39 @@ def claim(folder: Path, experiment: Mapping[str, Any], config: str) -> Iterator[
         yield
 
 
+def write_model(
+    folder: Path, params: Params, save_own: Callable[[Path], None], card: ModelCard
+) -> None:
+    """Fills a folder with weights, a card and a family's own files. Every process must call it."""
+    write_weights(folder, params, card.step)
+    if jax.process_index() == 0:
+        save_own(folder)
+        write_json(folder / CARD_FILE, card)
+
+
 def save_checkpoint(
-    run: Path, state: TrainState, vocabulary: Vocabulary | Words, card: ModelCard
+    run: Path, state: TrainState, save_own: Callable[[Path], None], card: ModelCard
 ) -> None:
     """Writes `checkpoint_N`, and only then removes all but it and the best."""
     final = run / f"checkpoint_{card.step}"
     staging = final.with_name(f".{final.name}")
     staging.mkdir(exist_ok=True)
-    write_model(staging, state.params, vocabulary, card)
+    write_model(staging, state.params, save_own, card)
     with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
         checkpointer.save(staging.resolve() / "optimizer", {"state": state.optimizer})
     _in_step("written")
     if jax.process_index() == 0:
         staging.rename(final)
-        for step, old in checkpoints(run).items():
-            if step not in (card.step, card.best_step):
-                # Renamed first, so that a half-removed folder never passes for a checkpoint.
-                shutil.rmtree(old.rename(old.with_name(f".{old.name}")))
+        prune(run, card)
     _in_step("saved")
+
+
+def prune(run: Path, card: ModelCard) -> None:
+    """Removes all checkpoints but the card's own and its best."""
+    for step, old in checkpoints(run).items():
+        if step not in (card.step, card.best_step):
+            # Renamed first, so that a half-removed folder never passes for a checkpoint.
+            shutil.rmtree(old.rename(old.with_name(f".{old.name}")))
 
 
 def restore_checkpoint(folder: Path, abstract: TrainState) -> TrainState:

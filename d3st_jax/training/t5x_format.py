@@ -1,6 +1,7 @@
 """Reads and writes weights as T5X lays them out in a `checkpoint_N` folder."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,33 @@ from etils import epath
 from flax import serialization, traverse_util
 
 from d3st_jax.errors import InputError
-from d3st_jax.families.t5.network import Params
-from d3st_jax.families.t5.weights import StoredWeights, flatten
+from d3st_jax.families.protocol import Params
 
 _ORBAX_FOLDER = "state"
 _LEGACY_INDEX = "checkpoint"
 
 # Each parameter's shape, and a function that reads one.
 _Opened = tuple[dict[str, tuple[int, ...]], Callable[[str], np.ndarray]]
+
+
+def flatten(params: Params) -> dict[str, Any]:
+    """Names each parameter by its path, such as `encoder/layers_0/mlp/wo/kernel`."""
+    return traverse_util.flatten_dict(params, sep="/")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StoredWeights:
+    """A checkpoint's parameters, which are read one at a time.
+
+    Attributes:
+        origin: What messages call the checkpoint.
+        shapes: Each parameter's shape.
+        read: Reads one parameter.
+    """
+
+    origin: str
+    shapes: Mapping[str, tuple[int, ...]]
+    read: Callable[[str], np.ndarray]
 
 
 def is_checkpoint(folder: Path) -> bool:

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from d3st_jax.data.batches import Batch
-from d3st_jax.families.t5.network import Params
-from d3st_jax.families.t5.store import Validation
+from d3st_jax.families.card import Validation
+from d3st_jax.families.protocol import Params
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
 from d3st_jax.training.runtime import release_memory
 
@@ -58,7 +57,7 @@ class BaseTrainer(abc.ABC):
         )
 
     @abc.abstractmethod
-    def place(self, batch: Batch) -> tuple[jax.Array, ...]:
+    def place(self, batch: Any) -> tuple[jax.Array, ...]:
         """Pads a batch and sends it to the devices, as arrays of [microbatches, rows, ...]."""
 
     @abc.abstractmethod

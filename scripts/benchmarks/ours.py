@@ -16,9 +16,10 @@ from d3st_jax.data.examples import training_examples
 from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
 from d3st_jax.families.t5.network import param_shapes
-from d3st_jax.families.t5.search.decoder import Decoder, Request, Search
-from d3st_jax.families.t5.store import Model, open_model
-from d3st_jax.families.t5.trainer import Objective, Trainer, summed_loss
+from d3st_jax.families.t5.search.decoder import Decoder
+from d3st_jax.families.t5.search.records import Request, Search
+from d3st_jax.families.t5.store import T5Model, open_model
+from d3st_jax.families.t5.trainer import Objective, T5Trainer, summed_loss
 from d3st_jax.prompts.format import Legend
 from d3st_jax.training.mesh import Hardware, row_sharding
 from d3st_jax.training.optimizer import Adafactor
@@ -27,7 +28,7 @@ from d3st_jax.training.runtime import tune_process
 LENGTHS = Lengths()
 
 
-def _one_device(job: Job) -> tuple[Model, Hardware, jax.sharding.Mesh]:
+def _one_device(job: Job) -> tuple[T5Model, Hardware, jax.sharding.Mesh]:
     hardware = Hardware(dtype=job["dtype"], fused_attention=job["fused_attention"])
     return open_model(job["model"]), hardware, hardware.mesh(jax.devices()[:1])
 
@@ -46,7 +47,7 @@ def train(job: Job) -> dict[str, Any]:
     """Trains with dropout and Adafactor, after one step of each shape, which compiles it."""
     model, hardware, mesh = _one_device(job)
     optimizer = Adafactor(learning_rate=1e-3, warmup_steps=20, decay_steps=500)
-    trainer = Trainer(model.config, Objective(), optimizer, hardware, mesh)
+    trainer = T5Trainer(model.config, Objective(), optimizer, hardware, mesh)
     state = trainer.start(model.load(trainer.shardings.params))
     batches = [_batch(examples) for examples in job["batches"]]
 

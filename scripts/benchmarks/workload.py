@@ -12,13 +12,13 @@ from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.predict import request_for
-from d3st_jax.families.t5.store import Model
+from d3st_jax.families.t5.store import T5Model
 
 ROUNDS = 3
 LIVE_DIALOGUES = 5
 
 
-def make(data: str, model: Model, *, steps: int, batch_size: int, frames: int) -> dict[str, Any]:
+def make(data: str, model: T5Model, *, steps: int, batch_size: int, frames: int) -> dict[str, Any]:
     """Draws training batches, and whole test dialogues for decoding, dealt into rounds."""
     task = Task(name="benchmark", corpus="sgd", data_dir=data)
     tokenizer = Tokenizer(model.vocabulary, Lengths())

@@ -10,7 +10,7 @@ from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.dialogue.records import SYSTEM, USER, Dialogue, Frame, State, Turn
 from d3st_jax.errors import InputError
-from d3st_jax.families.t5.store import ModelCard
+from d3st_jax.families.card import ModelCard
 
 SERVICES = ("Buses_1", "Buses_2", "Cars_1", "Hotels_1")
 TURNS = tuple(

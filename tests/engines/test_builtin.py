@@ -141,8 +141,8 @@ def test_the_demo_leaves_a_model_and_can_be_run_again(d3st, tiny_run, tmp_path):
 @pytest.mark.parametrize(
     ("packages", "barred"),
     [
-        ("dialogue prompts scoring data", "jax tensorflow"),
-        ("models decoding training tracking", "tensorflow seqio torch"),
+        ("dialogue prompts scoring data families tracking experiments", "jax tensorflow"),
+        ("families.t5 families.trade training studies", "tensorflow seqio torch"),
     ],
 )
 def test_light_packages_load_no_heavy_framework(packages, barred):

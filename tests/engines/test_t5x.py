@@ -15,9 +15,10 @@ import pytest
 from d3st_jax.cli import t5x
 from d3st_jax.data import batches
 from d3st_jax.engines.seqio import route as seqio_route
-from d3st_jax.families.t5.store import checkpoints, open_model, read_card
-from d3st_jax.families.t5.weights import flatten
+from d3st_jax.families.card import checkpoints, read_card
+from d3st_jax.families.t5.store import open_model
 from d3st_jax.training.log import read_metrics
+from d3st_jax.training.t5x_format import flatten
 
 OURS = ("-m", "d3st_jax.cli.t5x")
 NO_VALIDATION = "--gin.EVALUATOR_NUM_EXAMPLES=0"

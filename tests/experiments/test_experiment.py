@@ -7,7 +7,7 @@ from d3st_jax.data.batches import LENGTH_BUCKETS
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.families.t5.config import T5Config
-from d3st_jax.families.t5.search.decoder import Search
+from d3st_jax.families.t5.search.records import Search
 from d3st_jax.families.t5.trainer import Objective
 from d3st_jax.prompts import format_names, get_format
 from d3st_jax.training.loop import Schedule

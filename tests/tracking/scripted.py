@@ -1,11 +1,12 @@
 """A stand-in for the decoder that writes the states a test gives it."""
 
-from d3st_jax.data.tokens import Lengths
+from d3st_jax.data.tokens import Lengths, Tokenizer
 from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.dialogue.records import State
 from d3st_jax.dialogue.schemas import load_schema
-from d3st_jax.families.t5.search.decoder import Output
-from d3st_jax.families.t5.store import ModelCard
+from d3st_jax.families.card import ModelCard
+from d3st_jax.families.t5.search.records import Output
+from d3st_jax.families.t5.wiring import T5Predictor
 from d3st_jax.prompts import get_format
 from d3st_jax.tracking.tracker import Tracker
 
@@ -60,7 +61,8 @@ class Scripted:
             vocabulary, lambda r: self.says.get(names[frozenset(r.legend.slots)], State())
         )
         card = ModelCard(**{"decode_prompts": "d3st", "lengths": Lengths(inputs=inputs)} | card)
-        self.tracker = Tracker(services, card, vocabulary, self.decoder)
+        predictor = T5Predictor(self.decoder, Tokenizer(vocabulary, card.lengths), card)
+        self.tracker = Tracker(services, card, predictor=predictor)
         self.conversation = self.tracker.conversation()
 
     def user(self, utterance, services=None, **says):

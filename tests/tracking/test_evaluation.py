@@ -5,6 +5,7 @@ from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer
 from d3st_jax.dialogue.records import State
 from d3st_jax.errors import InputError
+from d3st_jax.families.t5.follower import T5Follower
 from d3st_jax.scoring.score import score_rows
 from d3st_jax.tracking.evaluation import WithheldService, check_candidates
 from tests.tracking.scripted import ScriptedDecoder
@@ -14,7 +15,13 @@ from tests.tracking.scripted import ScriptedDecoder
 def withhold(tiny_sgd, vocabulary):
     """Evaluates a model that knows the gold frames, and says `otherwise` to any other input."""
 
-    def run(otherwise=lambda request: State(), silent_turn=None, variant=None, **settings):
+    def run(
+        otherwise=lambda request: State(),
+        silent_turn=None,
+        variant=None,
+        trained_idle=True,
+        **settings,
+    ):
         task = Task(name="tiny", corpus="sgd", data_dir=str(tiny_sgd))
         examples = decoding_examples(task, "test", variant=variant)
         tokenizer = Tokenizer(vocabulary, Lengths())
@@ -24,7 +31,8 @@ def withhold(tiny_sgd, vocabulary):
             if e.turn != silent_turn
         }
         decoder = ScriptedDecoder(vocabulary, lambda r: gold.get(tuple(r.inputs), otherwise(r)))
-        withheld = WithheldService(decoder, tokenizer, examples, "test", **settings)
+        follower = T5Follower(decoder, tokenizer, examples.writer, trained_idle=trained_idle)
+        withheld = WithheldService(follower, examples, "test", **settings)
         rows = list(withheld.rows())
         assert [row.id for row in rows] == [example.id for example in examples]
         return rows, withheld.counts, decoder, examples
@@ -56,7 +64,7 @@ def test_claiming_every_service_is_counted_against_a_model(withhold):
         lambda request: State(request.legend.intents[0]), trained_idle=True, candidates="split"
     )
     assert (counts.right, counts.spurious) == (0, counts.turns)
-    assert len(decoder.calls[0]) == counts.turns * len(examples.writer.services)
+    assert sum(map(len, decoder.calls)) == counts.turns * len(examples.writer.services)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.data.writer import Example
 from d3st_jax.dialogue.records import USER, Turn
 from d3st_jax.dialogue.schemas import load_schema
-from d3st_jax.families.t5.outputs import Reader
-from d3st_jax.families.t5.search.decoder import Output
+from d3st_jax.families.t5.outputs import OutputReader
+from d3st_jax.families.t5.search.records import Output
 from d3st_jax.prompts.format import Legend
 from tests.tracking.scripted import BUSES
 
@@ -28,7 +28,7 @@ def read(vocabulary):
         example = Example(**blank, turn=0, context=(), legend=LEGEND, format="d3st")
         output = Output([*tokens, EOS_ID], [*log_probs, 0.0])
         service, turns = load_schema(BUSES)["Buses"], [Turn(USER, utterance)]
-        return Reader(vocabulary).read(example, output, service, turns).state
+        return OutputReader(vocabulary).read(example, output, service, turns).state
 
     return read
 

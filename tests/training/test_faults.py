@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 from d3st_jax.cli.main import main
-from d3st_jax.families.t5.store import checkpoints, open_model
-from d3st_jax.families.t5.weights import flatten
+from d3st_jax.families.card import checkpoints
+from d3st_jax.families.t5.store import open_model
 from d3st_jax.training.log import read_metrics
+from d3st_jax.training.t5x_format import flatten
 
 # Sends itself a signal when the named function is called for the given time.
 SIGNALLED = """
@@ -105,15 +106,15 @@ def test_two_processes_equal_one_and_another_mesh_resumes_them(
 
 
 def test_a_loss_that_is_not_finite_spares_the_checkpoints(d3st, flags, tmp_path, monkeypatch):
-    from d3st_jax.families.t5.trainer import Trainer
+    from d3st_jax.families.t5.trainer import T5Trainer
 
-    def spoilt(self, state, *batch, step=Trainer.step):
+    def spoilt(self, state, *batch, step=T5Trainer.step):
         if state.step == 3:
             norm = state.params["encoder"]["encoder_norm"]
             norm["scale"] = norm["scale"] * np.inf
         return step(self, state, *batch)
 
-    monkeypatch.setattr(Trainer, "step", spoilt)
+    monkeypatch.setattr(T5Trainer, "step", spoilt)
     status, _, errors = d3st(*flags, f"--gin.MODEL_DIR={tmp_path}")
     assert status == 2
     assert "At step 4 the loss is nan" in errors

@@ -1,173 +1,98 @@
-"""The built-in engine's commands, for any network."""
+"""Trains, decodes and scores with any family."""
 
+import functools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from d3st_jax.data.examples import Examples, decoding_examples
-from d3st_jax.data.task_table import Task
-from d3st_jax.dialogue.corpus import Corpus
-from d3st_jax.engines.seqio import route as seqio_route
-from d3st_jax.errors import InputError
-from d3st_jax.experiments.experiment import DECODING_FILE, TASK_MACROS, Experiment
-from d3st_jax.families.protocol import Training, network_of
-from d3st_jax.families.t5.network import Params
-from d3st_jax.families.t5.store import ModelCard, best_checkpoint
-from d3st_jax.files import check_free, replacing, write_json, write_json_lines
-from d3st_jax.prompts.rows import Row
-from d3st_jax.scoring.results import ORIGINAL, Scores
-from d3st_jax.scoring.score import score_rows
-from d3st_jax.training import loop, run_folder
-
-# What a resumed run may not change. The rest, such as TRAIN_STEPS and the hardware, is free.
-_DEFINING_MACROS = (
-    "MIXTURE_OR_TASK_NAME",
-    "INITIAL_CHECKPOINT_PATH",
-    "TASK_FEATURE_LENGTHS",
-    "BATCH_SIZE",
-    "EVALUATOR_NUM_EXAMPLES",
-    "SAMPLE_SEED",
-    *(m for m in TASK_MACROS.values() if m != "DATA_DIR" and not m.startswith("DECODE_")),
+from d3st_jax.data.examples import Examples, training_examples
+from d3st_jax.engines import runs
+from d3st_jax.engines.inference import (
+    PREDICTIONS_FILE,
+    SCORES_FILE,
+    Inference,
+    dev_examples,
+    mean_figures,
 )
+from d3st_jax.engines.seqio import route
+from d3st_jax.errors import InputError
+from d3st_jax.experiments.experiment import Experiment
+from d3st_jax.families.card import ModelCard
+from d3st_jax.families.protocol import Params, Training
+from d3st_jax.files import check_free, write_json, write_json_lines
+from d3st_jax.prompts.rows import Row
+from d3st_jax.scoring.results import Scores
+from d3st_jax.scoring.score import score_rows
+from d3st_jax.tracking.evaluation import WithheldService, check_candidates
+from d3st_jax.training import loop
 
 _log = logging.getLogger(__name__)
 
 
 def train(experiment: Experiment) -> loop.Outcome:
     """Trains, or resumes, the run in MODEL_DIR. Nothing is written until the inputs are checked."""
-    run, network = experiment.path("MODEL_DIR"), network_of(experiment)
-    tasks, schedule = seqio_route.own_tasks(experiment), experiment.build(loop.Schedule)
-    identity = run_identity(experiment, "builtin", ["NETWORK", *network.DEFINING_MACROS])
-    run_folder.check_resumable(run, identity)
+    run, family = experiment.path("MODEL_DIR"), experiment.family
+    tasks, schedule = route.own_tasks(experiment), experiment.build(loop.Schedule)
+    runs.check_resumable(experiment)
     corpora = [task.open_corpus() for task in tasks]
-    training = network.training(experiment, tasks, corpora)
-    validate = _validator(experiment, tasks, corpora, training)
-    next(training.source.read(0))  # Lengths that nothing fits should not leave a run behind.
-    identity["the number of training examples"] = training.source.size
-    size, devices = training.source.size or "SeqIO's", training.trainer.mesh.size
+    examples = [training_examples(t, corpus=c) for t, c in zip(tasks, corpora, strict=True)]
+    if route.is_needed(experiment):
+        open_source = functools.partial(route.training_source, experiment, corpora)
+        training = family.seqio_training(experiment, examples, open_source)
+    else:
+        training = family.training(experiment, examples)
+    validate = _validator(dev_examples(experiment, tasks, corpora), training)
+    size, devices = training.size or "SeqIO's", training.trainer.mesh.size
     _log.info("Training on %s examples with %d %s device(s).", size, devices, jax.default_backend())
-    card = ModelCard.of(
-        experiment.task_name,
-        tasks[0] if tasks else None,
-        experiment.lengths,
-        experiment.get("NETWORK", str),
-    )
-    with run_folder.claim(run, identity, experiment.as_gin()):
-        return loop.train(
-            run,
-            model=training.model,
-            card=card,
-            trainer=training.trainer,
-            source=training.source,
-            schedule=schedule,
-            validate=validate,
-        )
+    task = tasks[0] if tasks else None
+    card = ModelCard.of(experiment.task_name, task, experiment.lengths, family.name)
+    with runs.claim(experiment, training.size):
+        return loop.train(run, training, card=card, schedule=schedule, validate=validate)
 
 
-def run_identity(experiment: Experiment, engine: str, of_network: Sequence[str]) -> dict[str, Any]:
-    """Gives the settings that a resumed run may not change, with these macros of its network."""
-    names = (*_DEFINING_MACROS, *of_network)
-    return {"the engine": engine} | {name: experiment.macros[name] for name in names}
-
-
-def _validator(
-    experiment: Experiment, tasks: Sequence[Task], corpora: Sequence[Corpus], training: Training
-) -> loop.Validate | None:
-    """Makes the function that scores the dev split. A mixture's figures are its tasks' mean."""
-    limit = experiment.get("EVALUATOR_NUM_EXAMPLES", int | None)
-    dev_sets = [
-        decoding_examples(
-            task,
-            "dev",
-            limit=limit,
-            sample_seed=experiment.get("SAMPLE_SEED", int),
-            whole_dialogues=False,
-            validation=True,
-            corpus=corpus,
-        )
-        for task, corpus in zip(tasks, corpora, strict=True)
-        if limit != 0 and "dev" in corpus.splits()
-    ]
+def _validator(dev_sets: Sequence[Examples], training: Training) -> loop.Validate | None:
     if not dev_sets:
         _log.info("No dev examples, so there is no validation and no early stopping.")
         return None
     for examples in dev_sets:  # Better refused now than after the first period of training.
-        for example in examples:
-            training.check(example)
+        training.check(examples)
 
     def validate(params: Params) -> Mapping[str, float]:
-        summaries = [
-            score_rows(e.corpus, "dev", training.predict(params, e), partial=True).summary()
-            for e in dev_sets
+        scores = [
+            score_rows(dev.corpus, "dev", training.predict(params, dev), partial=True)
+            for dev in dev_sets
         ]
-        shared = [name for name in summaries[0] if all(name in summary for summary in summaries)]
-        return {name: sum(s[name] for s in summaries) / len(summaries) for name in shared}
+        return mean_figures([each.summary() for each in scores])
 
     return validate
 
 
-class Inference:
-    """The examples that an experiment is to decode, under each schema variant."""
+def _decode(inference: Inference) -> Iterator[Row]:
+    """Loads the checkpoint at once, and decodes with it as the rows are asked for."""
+    experiment = inference.experiment
+    withhold, candidates = experiment["WITHHOLD_SERVICE"], experiment["CANDIDATE_SERVICES"]
+    if withhold:
+        check_candidates(candidates, inference.corpus.kind)
+    elif experiment.changed(["CANDIDATE_SERVICES"]):
+        raise InputError("CANDIDATE_SERVICES has no effect alone. Set WITHHOLD_SERVICE to True.")
+    predictor = experiment.family.predictor(experiment)
 
-    def __init__(self, experiment: Experiment, *, every_variant: bool) -> None:
-        if seqio_route.is_foreign(experiment):
-            raise InputError(
-                f"The built-in engine trains on {experiment.task_name}, but decodes only our own "
-                "tasks. Name one of those, or use --engine=t5x."
-            )
-        self._task, *others = experiment.tasks()
-        if others:
-            names = " or ".join(each.name for each in (self._task, *others))
-            raise InputError(
-                f"Decode a mixture one task at a time: set MIXTURE_OR_TASK_NAME to {names}."
-            )
-        self._experiment = experiment
-        self._checkpoint: str | None = None
-        self.split = experiment.get("SPLIT", str)
-        self.corpus = self._task.open_corpus()
-        variants = experiment.get("SCHEMA_VARIANTS", list[str] | str | None)
-        if not variants:
-            variants = [ORIGINAL, *(self.corpus.variants(self.split) if every_variant else ())]
-        variants = [variants] if isinstance(variants, str) else variants
-        self.examples = {name: self._select(name) for name in variants}
+    def rows(variant: str, examples: Examples) -> Iterator[Row]:
+        _log.info("Decoding %d examples under the %s schema.", len(examples), variant)
+        if not withhold:
+            yield from predictor.rows(examples)
+            return
+        follower = predictor.follower(examples.writer)
+        withheld = WithheldService(follower, examples, inference.split, candidates=candidates)
+        yield from withheld.rows()
+        _log.info("Without the gold service, %s.", withheld.counts)
 
-    def _select(self, variant: str) -> Examples:
-        return decoding_examples(
-            self._task,
-            self.split,
-            variant=None if variant == ORIGINAL else variant,
-            limit=self._experiment.get("EVALUATOR_NUM_EXAMPLES", int | None),
-            sample_seed=self._experiment.get("SAMPLE_SEED", int),
-            corpus=self.corpus,
-        )
-
-    def rows(self) -> Iterator[Row]:
-        """Loads the checkpoint at once, and decodes with it as the rows are asked for."""
-        model = Path(name := self._experiment.get("CHECKPOINT_PATH", str)).expanduser()
-        model = best_checkpoint(model) or model  # Now, since its run may still be training.
-        self._checkpoint = str(model.resolve()) if model.exists() else name
-        predict = network_of(self._experiment).predictor(self._experiment, self._task, self.split)
-        return (row for named in self.examples.items() for row in predict(_announced(*named)))
-
-    def save_settings(self, folder: Path) -> None:
-        """Records what was decoded and how, with paths that hold from any working folder."""
-        settings = self._experiment.replace(
-            DATA_DIR=str(self.corpus.path.resolve()), CHECKPOINT_PATH=self._checkpoint
-        )
-        if jax.process_index() == 0:
-            with replacing(folder / DECODING_FILE) as file:
-                file.write(settings.as_gin().encode())
+    return (row for named in inference.examples.items() for row in rows(*named))
 
 
-def _announced(variant: str, examples: Examples) -> Examples:
-    _log.info("Decoding %d examples under the %s schema.", len(examples), variant)
-    return examples
-
-
-def _write_rows(path: Path, rows: Any) -> None:
+def _write_rows(path: Path, rows: Iterable[Row]) -> None:
     if jax.process_index() == 0:
         write_json_lines(path, rows)
     else:  # The other processes must still take part in decoding.
@@ -175,28 +100,37 @@ def _write_rows(path: Path, rows: Any) -> None:
             pass
 
 
-def infer(experiment: Experiment) -> Path:
-    """Writes predictions to INFER_OUTPUT_DIR, and returns their file."""
-    path = experiment.path("INFER_OUTPUT_DIR") / "predictions.jsonl"
+def predict(experiment: Experiment) -> list[Row]:
+    """Decodes, and writes nothing."""
+    return list(_decode(Inference(experiment, every_variant=False)))
+
+
+def infer(experiment: Experiment, shard_id: int | None = None) -> list[Path]:
+    """Writes predictions to INFER_OUTPUT_DIR, and returns their one file."""
+    if shard_id is not None:
+        raise InputError(
+            "The builtin engine cannot honour --shard_id. Remove it, or use --engine=t5x."
+        )
+    path = experiment.path("INFER_OUTPUT_DIR") / PREDICTIONS_FILE
     check_free(path)
     inference = Inference(experiment, every_variant=False)
-    _write_rows(path, inference.rows())
+    _write_rows(path, _decode(inference))
     inference.save_settings(path.parent)
-    return path
+    return [path]
 
 
 def evaluate(experiment: Experiment) -> Scores:
     """Decodes and scores. If EVAL_OUTPUT_DIR is set, the predictions and scores go there."""
-    folder = experiment.path("EVAL_OUTPUT_DIR") if experiment.macros["EVAL_OUTPUT_DIR"] else None
+    folder = experiment.path("EVAL_OUTPUT_DIR") if experiment["EVAL_OUTPUT_DIR"] else None
     if folder:
-        check_free(folder / "predictions.jsonl")
-        check_free(folder / "scores.json")
+        check_free(folder / PREDICTIONS_FILE)
+        check_free(folder / SCORES_FILE)
     inference = Inference(experiment, every_variant=True)
-    rows = list(inference.rows())
+    rows = list(_decode(inference))
     if folder:
         inference.save_settings(folder)  # First, since a study takes predictions to mean finished.
-        _write_rows(folder / "predictions.jsonl", rows)
+        _write_rows(folder / PREDICTIONS_FILE, rows)
     scores = score_rows(inference.corpus, inference.split, rows)
     if folder and jax.process_index() == 0:
-        write_json(folder / "scores.json", scores.to_json())
+        write_json(folder / SCORES_FILE, scores.to_json())
     return scores

@@ -60,7 +60,7 @@ def is_foreign(experiment: Experiment) -> bool:
 
 def is_needed(experiment: Experiment) -> bool:
     """Says whether the built-in engine must train through SeqIO."""
-    if experiment.get("USE_CACHED_TASKS", bool) or is_foreign(experiment):
+    if experiment["USE_CACHED_TASKS"] or is_foreign(experiment):
         return True
     if "seqio" not in sys.modules:
         return False
@@ -98,8 +98,8 @@ def open_provider(
 
     tasks.configure(
         vocabulary=vocabulary,
-        drop_overlong=experiment.get("DROP_OVERLONG", bool),
-        sample_seed=experiment.get("SAMPLE_SEED", int),
+        drop_overlong=experiment["DROP_OVERLONG"],
+        sample_seed=experiment["SAMPLE_SEED"],
         corpora=corpora,
         **experiment.task_settings(),
     )
@@ -123,7 +123,7 @@ def check_training_data(experiment: Experiment, provider: Any) -> None:
 
     if "train" not in provider.splits:
         raise InputError(f"{provider.name} has no train split. Add one, or use another task.")
-    cached = experiment.get("USE_CACHED_TASKS", bool)
+    cached = experiment["USE_CACHED_TASKS"]
     for task in seqio.get_subtasks(provider):
         if not cached and task.requires_caching:
             raise InputError(f"{task.name} can only be read from a cache. Set USE_CACHED_TASKS.")
@@ -150,6 +150,6 @@ def training_source(
     return SeqioSource(
         provider,
         tokenizer.lengths,
-        seed=experiment.get("RANDOM_SEED", int),
-        use_cached=experiment.get("USE_CACHED_TASKS", bool),
+        seed=experiment["RANDOM_SEED"],
+        use_cached=experiment["USE_CACHED_TASKS"],
     )

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import jax
 
-from d3st_jax.cli.t5x import has_t5x
-from d3st_jax.engines.seqio import route as seqio_route
-from d3st_jax.engines.t5x import jobs as t5x_jobs
+from d3st_jax.engines.seqio import route
+from d3st_jax.engines.t5x import jobs
 from d3st_jax.errors import InputError
 from d3st_jax.experiments import gin_files
 from d3st_jax.experiments.experiment import Experiment
@@ -24,23 +23,23 @@ from d3st_jax.scoring.results import Scores
 from d3st_jax.training.loop import Outcome
 
 
-def check_installed() -> None:
-    """Refuses to go on without a T5X that can be imported."""
-    remedy = "Install it as docs/t5x.md says, or use --engine=builtin."
-    if not has_t5x():
-        raise InputError(f"T5X is not installed. {remedy}")
-    seqio_route.import_seqio()
+def _check_importable() -> None:
+    route.import_seqio()
     try:
         importlib.import_module("t5x.trainer")
     except ImportError as error:
-        raise InputError(f"T5X cannot be imported: {error}. {remedy}") from None
+        raise InputError(
+            f"T5X cannot be imported: {error}. Install it as docs/t5x.md says, or use "
+            "--engine=builtin."
+        ) from None
 
 
 def train(experiment: Experiment) -> Outcome:
     """Trains, or resumes, the run in MODEL_DIR."""
+    _check_importable()
     from d3st_jax.engines.t5x.t5x_training import Terminated
 
-    job = t5x_jobs.running.job = t5x_jobs.TrainingJob(experiment)
+    job = jobs.running.job = jobs.TrainingJob(experiment)
     with job.held:
         if job.owes_validation or not job.schedule.ending(job.card):
             with contextlib.suppress(Terminated):
@@ -50,7 +49,8 @@ def train(experiment: Experiment) -> Outcome:
 
 def infer(experiment: Experiment, shard_id: int | None = None) -> list[Path]:
     """Writes T5X's inference files to INFER_OUTPUT_DIR, and returns them."""
-    job = t5x_jobs.running.job = t5x_jobs.DecodingJob(experiment, "infer")
+    _check_importable()
+    job = jobs.running.job = jobs.DecodingJob(experiment, "infer")
     bound = {
         s.name.rpartition(".")[2]: s.value for s in experiment.statements if isinstance(s, Setting)
     }
@@ -58,7 +58,7 @@ def infer(experiment: Experiment, shard_id: int | None = None) -> list[Path]:
     shard = shard if shard_id is None else shard_id
     if not 0 <= shard < shards:
         raise InputError(f"There is no shard {shard} of {shards}. Set --gin.infer.num_shards.")
-    seqio, part = seqio_route.import_seqio(), f"{shard:05}-of-{shards:05}"
+    seqio, part = route.import_seqio(), f"{shard:05}-of-{shards:05}"
     names = [t.name for t in seqio.get_subtasks(seqio.get_mixture_or_task(experiment.task_name))]
     paths = [job.folder / f"{name}-{bound.get('mode', 'predict')}.jsonl-{part}" for name in names]
     for name, path in zip(names, paths, strict=True):
@@ -68,15 +68,17 @@ def infer(experiment: Experiment, shard_id: int | None = None) -> list[Path]:
         if jax.process_index() == 0 and (chunks := job.folder / f"tmp-{name}-{part}").exists():
             shutil.rmtree(chunks)
     _run_script("infer", experiment, [f"--shard_id={shard}"])
+    job.save_settings()
     return paths
 
 
 def evaluate(experiment: Experiment) -> Scores | Path:
     """Decodes and scores. For another project's task, it gives the folder with T5X's figures."""
+    _check_importable()
     with tempfile.TemporaryDirectory() as scratch:
-        if not experiment.macros["EVAL_OUTPUT_DIR"] and not seqio_route.is_foreign(experiment):
+        if not experiment.macros["EVAL_OUTPUT_DIR"] and not route.is_foreign(experiment):
             experiment = experiment.replace(EVAL_OUTPUT_DIR=scratch)
-        job = t5x_jobs.running.job = t5x_jobs.DecodingJob(experiment, "eval")
+        job = jobs.running.job = jobs.DecodingJob(experiment, "eval")
         _run_script("eval", experiment)
     return job.scores or job.folder
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import math
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,24 +12,19 @@ import msgspec
 from jax.experimental import multihost_utils
 
 from d3st_jax.data.batches import TaskSource
-from d3st_jax.data.examples import decoding_examples, training_examples
+from d3st_jax.data.examples import training_examples
 from d3st_jax.data.tokens import Tokenizer
 from d3st_jax.data.vocabulary import VOCABULARY_FILE
 from d3st_jax.dialogue.corpus import Corpus
-from d3st_jax.engines.builtin import engine as builtin_engine
-from d3st_jax.engines.seqio import route as seqio_route
-from d3st_jax.errors import InputError, check_at_least, check_choice
+from d3st_jax.engines import runs
+from d3st_jax.engines.inference import PREDICTIONS_FILE, SCORES_FILE, Inference, dev_examples
+from d3st_jax.engines.seqio import route
+from d3st_jax.errors import InputError, check_choice
 from d3st_jax.experiments.experiment import Experiment
-from d3st_jax.families.t5 import wiring as t5_network
-from d3st_jax.families.t5.search.shapes import Search
-from d3st_jax.families.t5.store import (
-    CARD_FILE,
-    Model,
-    ModelCard,
-    Validation,
-    checkpoints,
-    read_card,
-)
+from d3st_jax.families.card import CARD_FILE, ModelCard, Validation, checkpoints, read_card
+from d3st_jax.families.t5 import wiring
+from d3st_jax.families.t5.search.records import Search
+from d3st_jax.families.t5.store import T5Model
 from d3st_jax.families.t5.trainer import Objective
 from d3st_jax.files import check_free, replacing, write_json
 from d3st_jax.scoring.results import Scores
@@ -41,13 +35,12 @@ from d3st_jax.training.optimizer import Adafactor
 
 MEAN_OVER_TOKENS = "NUM_REAL_TARGET_TOKENS"
 _NORMALIZERS = (MEAN_OVER_TOKENS, "NUM_TOTAL_TARGET_TOKENS", "AVERAGE_PER_SEQUENCE")
-_DEFINING_MACROS = ("PACK", "LOSS_NORMALIZING_FACTOR", "LABEL_SMOOTHING", "USE_HARDWARE_RNG")
 _DECODE_BATCH_SIZE = 32
 
 _log = logging.getLogger(__name__)
 
 
-class Job:
+class T5xJob:
     """What training and decoding share.
 
     Attributes:
@@ -55,31 +48,19 @@ class Job:
         held: What is to be released when the job ends.
     """
 
-    model: Model
+    model: T5Model
     folder: Path
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self.held = contextlib.ExitStack()
-        # The settings' classes also have fields for macros that only the built-in engine knows.
-        self._with_defaults = Experiment.read([]).replace(**experiment.macros)
-        self.hardware = self._with_defaults.build(Hardware)
+        self.hardware = experiment.build(Hardware)
         self.objective, self.optimizer = experiment.build(Objective), experiment.build(Adafactor)
         self._data_shards = self._count_data_shards()
-        self.search = self._with_defaults.build(Search)
+        self.search = experiment.build(Search)
         size = self.search.decode_batch_size or _DECODE_BATCH_SIZE
         self.decode_batch_size = math.ceil(size / self._data_shards) * self._data_shards
-        for name in ("USE_CACHED_TASKS", "PACK", "USE_HARDWARE_RNG"):
-            experiment.get(name, bool)
-        for name, kind, lowest in (
-            ("STATS_PERIOD", int, 1),
-            ("EVAL_STEPS", int, 0),
-            ("LABEL_SMOOTHING", float, 0),
-            ("JSON_WRITE_N_RESULTS", int | None, 0),
-            ("EVALUATOR_NUM_EXAMPLES", int | None, 0),
-        ):
-            check_at_least(name, experiment.get(name, kind), lowest)
-        if isinstance(factor := experiment.get("LOSS_NORMALIZING_FACTOR", float | str | None), str):
+        if isinstance(factor := experiment["LOSS_NORMALIZING_FACTOR"], str):
             check_choice("LOSS_NORMALIZING_FACTOR", factor, _NORMALIZERS)
 
     def _count_data_shards(self) -> int:
@@ -92,7 +73,7 @@ class Job:
         return shape["data"]
 
 
-class DecodingJob(Job):
+class DecodingJob(T5xJob):
     """`infer` or `eval`. Our tasks decode the examples that the built-in engine would.
 
     Attributes:
@@ -109,41 +90,45 @@ class DecodingJob(Job):
                 f"Set {command.upper()}_OUTPUT_DIR to another folder, such as one inside it."
             )
         if command == "eval":
-            check_free(self.folder / "predictions.jsonl")
-            check_free(self.folder / "scores.json")
+            check_free(self.folder / PREDICTIONS_FILE)
+            check_free(self.folder / SCORES_FILE)
         self.scores: Scores | None = None
         self.inference = None
-        if seqio_route.is_foreign(experiment):
+        if route.is_foreign(experiment):
             self._open_foreign(command)
             return
-        self.inference = builtin_engine.Inference(
-            self._with_defaults, every_variant=command == "eval"
-        )
-        self.model = t5_network.open_checkpoint(experiment, experiment.get("CHECKPOINT_PATH", str))
+        self.inference = Inference(experiment, every_variant=command == "eval")
+        checkpoint = self.inference.experiment["CHECKPOINT_PATH"]
+        self.model = wiring.open_checkpoint(experiment, checkpoint)
         examples = list(self.inference.examples.values())
-        tokenizer = Tokenizer(self.model.vocabulary, experiment.lengths)
-        for example in (example for of_variant in examples for example in of_variant):
-            tokenizer.check_prompt(example)
-        seqio_route.open_provider(experiment, self.model.vocabulary, [self.inference.corpus])
+        for of_variant in examples:
+            Tokenizer(self.model.vocabulary, experiment.lengths).check_prompts(of_variant)
+        route.open_provider(experiment, self.model.vocabulary, [self.inference.corpus])
         from d3st_jax import tasks
 
         tasks.register_decoding(experiment.task_name, self.inference.split, examples)
         self.split = tasks.sources.seqio_split(self.inference.split)
 
+    def save_settings(self) -> None:
+        """Records what is decoded and how, as the built-in engine does."""
+        if self.inference:
+            self.inference.save_settings(self.folder)
+
     def _open_foreign(self, command: str) -> None:
         experiment = self.experiment
-        seqio_route.own_tasks(experiment)
-        for name in ("SCHEMA_VARIANTS", *["EVALUATOR_NUM_EXAMPLES"] * (command == "infer")):
+        route.own_tasks(experiment)
+        sampled = ["EVALUATOR_NUM_EXAMPLES"] if command == "infer" else []
+        for name in ("SCHEMA_VARIANTS", *sampled):
             if experiment.macros[name] is not None:
                 raise InputError(f"{experiment.task_name} cannot honour {name}. Remove it.")
         checkpoint = experiment.get("CHECKPOINT_PATH", str)
-        self.model = t5_network.open_checkpoint(experiment, checkpoint)
+        self.model = wiring.open_checkpoint(experiment, checkpoint)
         self.split = experiment.get("SPLIT", str)
-        provider = seqio_route.open_provider(experiment, self.model.vocabulary)
+        provider = route.open_provider(experiment, self.model.vocabulary)
         check_choice("split", self.split, provider.splits)
 
 
-class TrainingJob(Job):
+class TrainingJob(T5xJob):
     """A run folder that T5X trains in, kept as the built-in engine keeps its own.
 
     Attributes:
@@ -155,50 +140,37 @@ class TrainingJob(Job):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self.folder = experiment.path("MODEL_DIR").resolve()
-        self.schedule = self._with_defaults.build(loop.Schedule)
+        self.schedule = experiment.build(loop.Schedule)
         rows = self._data_shards * (self.hardware.num_microbatches or 1)
         if self.schedule.batch_size % rows:
             raise InputError(
                 f"T5X cuts a batch into {rows} equal parts, for devices and NUM_MICROBATCHES. "
                 "Make BATCH_SIZE a multiple of that."
             )
-        identity = builtin_engine.run_identity(experiment, "t5x", t5_network.DEFINING_MACROS)
-        identity |= {name: experiment.macros[name] for name in _DEFINING_MACROS}
-        run_folder.check_resumable(self.folder, identity)
-        self.tasks = seqio_route.own_tasks(experiment)
+        runs.check_resumable(experiment)
+        self.tasks = route.own_tasks(experiment)
         corpora = [task.open_corpus() for task in self.tasks]
-        self.model = t5_network.initial_model(experiment)
-        provider = seqio_route.open_provider(experiment, self.model.vocabulary, corpora)
-        seqio_route.check_training_data(experiment, provider)
+        self.model = wiring.initial_model(experiment)
+        provider = route.open_provider(experiment, self.model.vocabulary, corpora)
+        route.check_training_data(experiment, provider)
         self.has_dev_split = "validation" in provider.splits
         self.validates = self.has_dev_split and experiment.macros["EVALUATOR_NUM_EXAMPLES"] != 0
         if experiment.macros["EVAL_STEPS"] and not self.has_dev_split:
             raise InputError(f"{provider.name} has no dev split for EVAL_STEPS. Set it to 0.")
-        if self.tasks:
-            identity["the number of training examples"] = self._check_examples(corpora)
-        self.held.enter_context(run_folder.claim(self.folder, identity, experiment.as_gin()))
+        size = self._check_examples(corpora) if self.tasks else None
+        self.held.enter_context(runs.claim(experiment, size))
         self._take_up_run()
 
     def _check_examples(self, corpora: Sequence[Corpus]) -> int:
         """Meets a user's mistakes here, since inside tf.data their messages would be buried."""
-        get, pairs = self.experiment.get, list(zip(self.tasks, corpora, strict=True))
+        experiment, pairs = self.experiment, zip(self.tasks, corpora, strict=True)
         tokenizer = Tokenizer(
-            self.model.vocabulary, self.experiment.lengths, drop_overlong=get("DROP_OVERLONG", bool)
+            self.model.vocabulary, experiment.lengths, drop_overlong=experiment["DROP_OVERLONG"]
         )
         source = TaskSource([training_examples(t, corpus=c) for t, c in pairs], tokenizer, 0)
         next(source.read(0))
-        for task, corpus in pairs:
-            if self.validates and "dev" in corpus.splits():
-                for example in decoding_examples(
-                    task,
-                    "dev",
-                    limit=get("EVALUATOR_NUM_EXAMPLES", int | None),
-                    sample_seed=get("SAMPLE_SEED", int),
-                    whole_dialogues=False,
-                    validation=True,
-                    corpus=corpus,
-                ):
-                    tokenizer.check_prompt(example)
+        for examples in dev_examples(experiment, self.tasks, corpora):
+            tokenizer.check_prompts(examples)
         return source.size
 
     def _take_up_run(self) -> None:
@@ -238,10 +210,7 @@ class TrainingJob(Job):
             return
         if not (saved[self.card.step] / CARD_FILE).exists():
             self._describe(saved[self.card.step])
-        for step, old in saved.items():
-            if step not in (self.card.step, self.card.best_step):
-                # Renamed first, so that a half-removed folder never passes for a checkpoint.
-                shutil.rmtree(old.rename(old.with_name(f".{old.name}")))
+        run_folder.prune(self.folder, self.card)
 
     def finish(self) -> loop.Outcome:
         """Tells how the run ended. Every process must call it, since only the first validates."""
@@ -253,7 +222,7 @@ class TrainingJob(Job):
 
 @dataclasses.dataclass
 class _Slot:
-    job: Job | None = None
+    job: T5xJob | None = None
 
 
 # Gin calls the run files' functions one by one, and they share the process's job through this.

@@ -15,17 +15,17 @@ from jax.sharding import NamedSharding
 from t5x import metrics, models, utils
 from t5x.examples.t5 import network as t5
 
-from d3st_jax.engines.t5x import jobs as t5x_jobs
-from d3st_jax.engines.t5x.jobs import DecodingJob, Job, TrainingJob
+from d3st_jax.engines.inference import PREDICTIONS_FILE, SCORES_FILE
+from d3st_jax.engines.t5x import jobs
+from d3st_jax.engines.t5x.jobs import DecodingJob, T5xJob, TrainingJob
 from d3st_jax.errors import InputError
 from d3st_jax.experiments import gin_files
 from d3st_jax.experiments.experiment import Experiment
-from d3st_jax.families.t5 import store
-from d3st_jax.families.t5 import wiring as t5_network
-from d3st_jax.families.t5.config import compute_dtype
+from d3st_jax.families.t5 import store, wiring
 from d3st_jax.files import write_json, write_json_lines
 from d3st_jax.scoring.score import score_rows
 from d3st_jax.tasks.metrics import predicted_rows
+from d3st_jax.training.mesh import compute_dtype
 
 # A feature that the trainer adds to a batch: its number of target tokens, once for each row.
 STEP_TOKENS = "step_target_tokens"
@@ -36,19 +36,18 @@ gin.parse_config_file(str(gin_files.find_file("d3st_jax/gin/defaults.gin")))
 
 
 @gin.configurable
-def open_job(command: str = gin.REQUIRED) -> Job:
+def open_job(command: str = gin.REQUIRED) -> T5xJob:
     """Gives this process's job. Under T5X's own scripts, it is first made from gin's macros."""
-    if t5x_jobs.running.job:
-        return t5x_jobs.running.job
-    ours, others = (Experiment.read([], engine=engine).macros for engine in ("t5x", "builtin"))
+    if jobs.running.job:
+        return jobs.running.job
+    ours, others = (Experiment.read([], engine=engine).honoured for engine in ("t5x", "builtin"))
     for name in others.keys() - ours.keys():
-        if _macro(name):
-            raise InputError(f"The t5x engine cannot honour {name}. Remove it.")
+        if _macro(name) and (value := _macro(name)["value"]) != others[name].default:
+            raise InputError(f"The t5x engine cannot honour {name} = {value!r}. Remove it.")
     macros = {name: _macro(name)["value"] for name in ours}
-    module = f"MIXTURE_OR_TASK_MODULE = {macros['MIXTURE_OR_TASK_MODULE']!r}"
-    experiment = Experiment.read([], [module], engine="t5x").replace(**macros)
+    experiment = Experiment.read([], engine="t5x", values=macros)
     job = TrainingJob(experiment) if command == "train" else DecodingJob(experiment, command)
-    t5x_jobs.running.job = job
+    jobs.running.job = job
     return job
 
 
@@ -133,7 +132,7 @@ class Model(models.EncoderDecoderModel):
         return loss, {**figures, "loss": metrics.AveragePerStep(total=loss)}
 
 
-def _load(model: store.Model, partitioner: Any, axes: Any, seed: int = 0) -> Any:
+def _load(model: store.T5Model, partitioner: Any, axes: Any, seed: int = 0) -> Any:
     """Reads parameters straight into the places that T5X's partitioner has for them."""
     specs = flax.core.unfreeze(axes.params)
     shardings = jax.tree.map(lambda spec: NamedSharding(partitioner.mesh, spec), specs)
@@ -165,7 +164,7 @@ class Restorer:
         """Gives the state for inference."""
         job = open_job()
         is_opened = path == checkpoint_path()
-        model = job.model if is_opened else t5_network.open_checkpoint(job.experiment, path)
+        model = job.model if is_opened else wiring.open_checkpoint(job.experiment, path)
         params = _load(model, self._partitioner, self._partitioner.get_mesh_axes(self._shapes))
         step = jnp.int32(model.card.step if model.card else 0)
         return self._shapes.replace_params(params).replace_step(step)
@@ -177,7 +176,8 @@ class ScoresLogger(seqio.Logger):
     def __call__(self, *, inferences: Mapping[str, Sequence[Any]], **_: Any) -> None:
         job = _decoding_job()
         if job.inference:
+            job.save_settings()
             rows = predicted_rows(inferences["prediction"])
-            write_json_lines(job.folder / "predictions.jsonl", rows)
+            write_json_lines(job.folder / PREDICTIONS_FILE, rows)
             job.scores = score_rows(job.inference.corpus, job.inference.split, rows)
-            write_json(job.folder / "scores.json", job.scores.to_json())
+            write_json(job.folder / SCORES_FILE, job.scores.to_json())

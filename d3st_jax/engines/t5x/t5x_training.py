@@ -15,7 +15,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from t5x import trainer, utils
 
-from d3st_jax.engines.seqio import route as seqio_route
+from d3st_jax.engines.inference import mean_figures
+from d3st_jax.engines.seqio import route
 from d3st_jax.engines.t5x import t5x_parts
 from d3st_jax.engines.t5x.jobs import MEAN_OVER_TOKENS, TrainingJob
 from d3st_jax.errors import InputError
@@ -59,7 +60,7 @@ def owes_validation() -> bool:
 def validates_from_cache() -> bool:
     """Says whether dev examples are cached ones. Ours are not, since a cache shuffles them."""
     experiment = _job().experiment
-    return experiment.macros["USE_CACHED_TASKS"] and seqio_route.is_foreign(experiment)
+    return experiment.macros["USE_CACHED_TASKS"] and route.is_foreign(experiment)
 
 
 def for_validation(config: utils.DatasetConfig) -> utils.DatasetConfig | None:
@@ -90,9 +91,7 @@ class KeepBest(trainer.BaseAction):
         job = _job()
         ours = [metrics_by_task[task.name] for task in job.tasks if task.name in metrics_by_task]
         if ours:
-            shared = [name for name in ours[0] if all(name in figures for figures in ours)]
-            mean = {name: sum(figures[name] for figures in ours) / len(ours) for name in shared}
-            job.validated(int(utils.get_local_data(train_state.step)), mean)
+            job.validated(int(utils.get_local_data(train_state.step)), mean_figures(ours))
         return job.schedule.ending(job.card) == "stopped early"
 
 

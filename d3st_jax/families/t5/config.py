@@ -1,11 +1,8 @@
-"""The size of a T5 v1.1 network, and how it is computed."""
+"""The size of a T5 v1.1 network."""
 
 import dataclasses
 
-import jax
-import jax.numpy as jnp
-
-from d3st_jax.errors import InputError, check_at_least, check_choice
+from d3st_jax.errors import check_at_least
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,13 +20,3 @@ class T5Config:
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
             check_at_least(name, value, 1)
-
-
-def compute_dtype(name: str | None = None) -> jnp.dtype:
-    """Gives the type of activations: by default bfloat16 on accelerators, float32 on a CPU."""
-    if name is None:
-        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    if name in ("float16", "fp16", "half"):
-        raise InputError("T5 v1.1 overflows in float16. Use bfloat16 or float32.")
-    check_choice("DTYPE", name, ("bfloat16", "float32"))
-    return jnp.dtype(name)

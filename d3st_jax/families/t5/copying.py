@@ -84,7 +84,8 @@ class CopyFinder:
         for start, end in _characters(utterance):
             ahead = utterance[start : start + _LONGEST_MARKER]
             is_escaped = ahead[0] in "[<" and escape(ahead).startswith(f"{ahead[0]} ")
-            for character in self._fold(utterance[start:end]) + " " * is_escaped:
+            folded = self._fold(utterance[start:end])
+            for character in f"{folded} " if is_escaped else folded:
                 text.append(character)
                 spans.append((start, end))
                 scripts.append(_script(utterance[start]))

@@ -14,10 +14,11 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[att
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID, VOCABULARY_FILE, Vocabulary
 from d3st_jax.errors import InputError
+from d3st_jax.families.card import CARD_FILE
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.huggingface import huggingface_names
-from d3st_jax.families.t5.store import CARD_FILE, Model
-from d3st_jax.families.t5.weights import EMBEDDING, StoredWeights
+from d3st_jax.families.t5.store import T5Model
+from d3st_jax.families.t5.weights import EMBEDDING, T5Weights
 from d3st_jax.files import new_folder, write_json
 from d3st_jax.training import t5x_format
 
@@ -26,7 +27,7 @@ _MOST_BYTES_IN_A_FILE = 5 * 10**9
 _SPECIAL_IDS = {"pad_token_id": PAD_ID, "eos_token_id": EOS_ID, "decoder_start_token_id": PAD_ID}
 
 
-def to_t5x(model: Model, out: Path) -> Path:
+def to_t5x(model: T5Model, out: Path) -> Path:
     """Writes `out/checkpoint_N`, since T5X reads the step from that name, and returns it."""
     weights, step = _weights(model), model.card.step if model.card else 0
     name = f"checkpoint_{step}"
@@ -38,7 +39,7 @@ def to_t5x(model: Model, out: Path) -> Path:
     return out / name
 
 
-def to_huggingface(model: Model, out: Path) -> Path:
+def to_huggingface(model: T5Model, out: Path) -> Path:
     """Writes a folder that transformers loads as a model and as a tokeniser, and returns it."""
     lengths = model.card.lengths if model.card else Lengths()
     with new_folder(out) as folder:
@@ -52,7 +53,7 @@ def to_huggingface(model: Model, out: Path) -> Path:
     return out
 
 
-def _weights(model: Model) -> StoredWeights:
+def _weights(model: T5Model) -> T5Weights:
     if model.weights is None:
         raise InputError("The model has no weights yet. Train it first.")
     return model.weights
@@ -62,12 +63,12 @@ def _names(config: T5Config) -> dict[str, str]:
     return huggingface_names(config.num_encoder_layers, config.num_decoder_layers)
 
 
-def _read(weights: StoredWeights, name: str, *, transposed: bool = False) -> np.ndarray:
+def _read(weights: T5Weights, name: str, *, transposed: bool = False) -> np.ndarray:
     array = weights.read(name)
     return np.ascontiguousarray(array.T if transposed else array, np.float32)
 
 
-def _describe(folder: Path, model: Model) -> None:
+def _describe(folder: Path, model: T5Model) -> None:
     (folder / VOCABULARY_FILE).write_bytes(model.vocabulary.proto)
     if model.card:
         write_json(folder / CARD_FILE, model.card)
@@ -93,7 +94,7 @@ def _config(config: T5Config) -> dict[str, Any]:
     }
 
 
-def _write_safetensors(folder: Path, weights: StoredWeights, names: dict[str, str]) -> None:
+def _write_safetensors(folder: Path, weights: T5Weights, names: dict[str, str]) -> None:
     sizes = {name: 4 * math.prod(weights.shapes[name]) for name in names}
     groups = _grouped(sizes.items())
     homes: dict[str, str] = {}

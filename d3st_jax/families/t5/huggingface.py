@@ -12,7 +12,7 @@ from flax import serialization, traverse_util
 
 from d3st_jax.data.vocabulary import VOCABULARY_FILE
 from d3st_jax.errors import InputError
-from d3st_jax.families.t5.weights import EMBEDDING, OUTPUT_HEAD, StoredWeights
+from d3st_jax.families.t5.weights import EMBEDDING, OUTPUT_HEAD, T5Weights
 from d3st_jax.files import read_json
 
 _SAFETENSORS = "model*.safetensors"
@@ -64,7 +64,8 @@ def huggingface_names(encoder_layers: int, decoder_layers: int) -> dict[str, str
 
 def download(name: str, *, weights: bool = True) -> Path:
     """Gives a hub model's folder in the local cache, fetching what is not there yet."""
-    folder = _snapshot(name, ["config.json", VOCABULARY_FILE, *[_SAFETENSORS] * weights])
+    patterns = ["config.json", VOCABULARY_FILE]
+    folder = _snapshot(name, [*patterns, _SAFETENSORS] if weights else patterns)
     if weights and not any(folder.glob(_SAFETENSORS)):
         folder = _snapshot(name, [_FLAX_FILE])
     return folder
@@ -82,7 +83,7 @@ def _snapshot(name: str, patterns: Sequence[str]) -> Path:
         ) from None
 
 
-def read_weights(folder: Path) -> StoredWeights:
+def read_weights(folder: Path) -> T5Weights:
     """Opens the weights in a Hugging Face folder."""
     config = read_json(folder / "config.json", _Config)
     if config.feed_forward_proj != "gated-gelu" or config.relative_attention_max_distance != 128:
@@ -92,7 +93,7 @@ def read_weights(folder: Path) -> StoredWeights:
         )
     shapes, read = _open_arrays(folder)
     names = huggingface_names(config.num_layers, config.num_decoder_layers or config.num_layers)
-    return StoredWeights(
+    return T5Weights(
         origin=str(folder),
         shapes={
             ours: shapes[theirs][:: 1 if ours == EMBEDDING else -1]

@@ -11,12 +11,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from d3st_jax.errors import InputError
+from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5 import layers
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.dropout import Dropout, LayerMasks, StackMasks, drop
 from d3st_jax.families.t5.layers import KeysValues, View
+from d3st_jax.training.mesh import Hardware, compute_dtype
 
-Params = dict[str, Any]
 Cache = tuple[KeysValues, ...]
 
 
@@ -202,6 +204,14 @@ class T5(_Part):
             KeysValues(jnp.zeros(shape, self.dtype), jnp.zeros(shape, self.dtype))
             for _ in range(self.config.num_decoder_layers)
         )
+
+
+def network_for(config: T5Config, hardware: Hardware) -> T5:
+    """Makes the network that the hardware's settings ask for."""
+    dtype = compute_dtype(hardware.dtype)
+    if hardware.fused_attention and jax.default_backend() == "gpu" and dtype.name != "bfloat16":
+        raise InputError("cuDNN's attention needs bfloat16. Unset DTYPE or FUSED_ATTENTION.")
+    return T5(config, dtype, hardware.fused_attention, hardware.rematerialize)
 
 
 def random_params(config: T5Config, key: jax.Array) -> Params:

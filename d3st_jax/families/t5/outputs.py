@@ -12,7 +12,7 @@ from d3st_jax.dialogue.records import DONTCARE, NO_INTENT, Service, Slot, State,
 from d3st_jax.errors import InputError
 from d3st_jax.families.states import Evidence, Reading, ServiceState
 from d3st_jax.families.t5.copying import CopyFinder
-from d3st_jax.families.t5.search.decoder import Output
+from d3st_jax.families.t5.search.records import Output
 from d3st_jax.prompts import get_format
 
 _STAND_IN = "\ue000"
@@ -27,7 +27,7 @@ def check_format(prompts: str) -> None:
         )
 
 
-class Reader:
+class OutputReader:
     """Reads outputs of any prompt format, through that format's `parse` and `target` alone."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:

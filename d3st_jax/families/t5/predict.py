@@ -10,7 +10,8 @@ from d3st_jax.data.examples import Example, Examples
 from d3st_jax.data.tokens import Tokenizer
 from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.dialogue.records import State
-from d3st_jax.families.t5.search.decoder import Decoder, Request
+from d3st_jax.families.t5.search.decoder import Decoder
+from d3st_jax.families.t5.search.records import Request
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.rows import Row
 

@@ -14,9 +14,10 @@ from jax.sharding import AbstractMesh, Mesh
 from d3st_jax.data.batches import Batch, padded
 from d3st_jax.data.vocabulary import PAD_ID
 from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.dropout import Dropout
-from d3st_jax.families.t5.network import Params, param_shapes
+from d3st_jax.families.t5.network import network_for, param_shapes
 from d3st_jax.training.mesh import Hardware, place_microbatches
 from d3st_jax.training.optimizer import Adafactor
 from d3st_jax.training.trainer import BaseTrainer, TrainState
@@ -43,7 +44,7 @@ def summed_loss(logits: jax.Array, targets: jax.Array, z_loss: float) -> jax.Arr
     return jnp.sum(log_z - gold + z_loss * log_z**2, where=targets != PAD_ID)
 
 
-class Trainer(BaseTrainer):
+class T5Trainer(BaseTrainer):
     """Trains T5 with Adafactor."""
 
     def __init__(
@@ -54,7 +55,7 @@ class Trainer(BaseTrainer):
         hardware: Hardware,
         mesh: Mesh | AbstractMesh,
     ) -> None:
-        self.network = hardware.network(config)
+        self.network = network_for(config, hardware)
         self._objective = objective
         self._adafactor = optimizer
         self._hardware = hardware

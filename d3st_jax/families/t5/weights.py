@@ -1,9 +1,7 @@
-"""Weights wherever they are stored: named arrays that are read one at a time."""
+"""T5's stored weights: the size that they show, and rows for the markers."""
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,31 +9,17 @@ from flax import traverse_util
 
 from d3st_jax.data.vocabulary import Vocabulary
 from d3st_jax.errors import InputError
+from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5.config import T5Config
-from d3st_jax.families.t5.network import Params, param_shapes
+from d3st_jax.families.t5.network import param_shapes
+from d3st_jax.training.t5x_format import StoredWeights, flatten
 
 EMBEDDING = "token_embedder/embedding"
 OUTPUT_HEAD = "decoder/logits_dense/kernel"
 
 
-def flatten(params: Params) -> dict[str, Any]:
-    """Names each parameter by its path, such as `encoder/layers_0/mlp/wo/kernel`."""
-    return traverse_util.flatten_dict(params, sep="/")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class StoredWeights:
-    """A checkpoint's parameters, under T5X's names and in its orientation.
-
-    Attributes:
-        origin: What messages call the checkpoint.
-        shapes: Each parameter's shape.
-        read: Reads one parameter.
-    """
-
-    origin: str
-    shapes: Mapping[str, tuple[int, ...]]
-    read: Callable[[str], np.ndarray]
+class T5Weights(StoredWeights):
+    """Stored weights that should be T5's."""
 
     def config(self) -> T5Config:
         """Works out the network's size, and refuses weights of any other architecture."""
@@ -70,7 +54,7 @@ class StoredWeights:
             "Use one such as google/t5-v1_1-base or google/flan-t5-small."
         )
 
-    def with_markers(self, vocabulary: Vocabulary) -> "StoredWeights":
+    def with_markers(self, vocabulary: Vocabulary) -> "T5Weights":
         """Gives each new marker an input and an output row, and changes no other row.
 
         T5's spare rows were never trained: their input rows are tiny and their output rows all

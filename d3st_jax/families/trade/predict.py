@@ -16,7 +16,7 @@ from tqdm import tqdm
 from d3st_jax.data.batches import LENGTH_BUCKETS, bucket, padded
 from d3st_jax.data.examples import Examples
 from d3st_jax.data.vocabulary import EOS_ID
-from d3st_jax.families.t5.network import Params
+from d3st_jax.families.protocol import Params
 from d3st_jax.families.trade import network as trade
 from d3st_jax.families.trade.network import Trade
 from d3st_jax.families.trade.words import DONTCARE_ID, MOST_VALUE_WORDS, UNFILLED_ID, WordTokenizer

@@ -10,12 +10,12 @@ import numpy as np
 from flax import traverse_util
 
 from d3st_jax.errors import InputError
-from d3st_jax.families.t5.network import Params
-from d3st_jax.families.t5.store import CARD_FILE, best_checkpoint, read_card
-from d3st_jax.families.t5.weights import StoredWeights
+from d3st_jax.families.card import CARD_FILE, best_checkpoint, read_card
+from d3st_jax.families.protocol import Params
 from d3st_jax.families.trade.network import Trade, TradeConfig
 from d3st_jax.families.trade.words import Words
 from d3st_jax.training import t5x_format
+from d3st_jax.training.t5x_format import StoredWeights
 
 _log = logging.getLogger(__name__)
 

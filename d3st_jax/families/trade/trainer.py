@@ -16,8 +16,8 @@ from jax.sharding import Mesh
 from d3st_jax.data.batches import Batch, bucket, padded
 from d3st_jax.data.vocabulary import PAD_ID
 from d3st_jax.errors import InputError, check_at_least
-from d3st_jax.families.t5.network import Params
-from d3st_jax.families.t5.store import Validation
+from d3st_jax.families.card import Validation
+from d3st_jax.families.protocol import Params
 from d3st_jax.families.trade import network as trade
 from d3st_jax.families.trade.network import Encoded, Mixture, Noise, Trade, TradeConfig
 from d3st_jax.families.trade.store import random_params

@@ -113,6 +113,11 @@ class WordTokenizer:
         known, unknown = self._ids, self._unknown(words)
         return Tokens([known.get(word) or unknown[word] for word in words], [], shortened)
 
+    def check_prompts(self, examples: Iterable[Example]) -> None:
+        """Does `check_prompt` for each example."""
+        for example in examples:
+            self.check_prompt(example)
+
     def check_prompt(self, example: Example) -> None:
         """Refuses a slot that the network has no embeddings for."""
         if strangers := set(example.legend.slots).difference(self.vocabulary.slots):

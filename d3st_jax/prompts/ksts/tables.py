@@ -43,10 +43,6 @@ class _TableFile(Record, frozen=True, forbid_unknown_fields=True):
     intents: _Entries = msgspec.field(default_factory=dict)
 
 
-class _Version(Record, frozen=True):
-    table_version: int = TABLE_VERSION
-
-
 def write_table(path: Path, table: KstTable) -> None:
     """Writes a table atomically."""
     slots = {s: {n: tuple(k) for n, k in ksts.slots.items()} for s, ksts in table.ksts.items()}
@@ -81,12 +77,7 @@ def _read_file(path: Path, corpus: Corpus) -> KstTable:
             f"{path} is a list, but a table is an object with slots and intents. If it is a mined "
             "schema, name the folder that holds v1 to v5."
         )
-    if (version := files.parse_json(text, _Version, str(path)).table_version) != TABLE_VERSION:
-        raise InputError(
-            f"{path} has table_version {version}, but this release reads {TABLE_VERSION}. "
-            "Upgrade d3st-jax, or mine the table again."
-        )
-    content = files.parse_json(text, _TableFile, str(path))
+    content = files.parse_versioned(text, _TableFile, str(path), "table_version", TABLE_VERSION)
     names = list(content.slots | content.intents)
     known = _by_any_name(corpus)
     _report_unknown_services(path, names, known)

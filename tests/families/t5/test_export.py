@@ -16,7 +16,7 @@ from d3st_jax.data.task_table import Task
 from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.families.t5 import export
 from d3st_jax.families.t5.store import open_model, open_vocabulary
-from d3st_jax.families.t5.weights import flatten
+from d3st_jax.training.t5x_format import flatten
 
 TRANSFORMERS = """
 import json, sys, transformers

@@ -14,7 +14,8 @@ from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.families.t5 import huggingface
 from d3st_jax.families.t5.network import T5
-from d3st_jax.families.t5.search.decoder import Decoder, Request
+from d3st_jax.families.t5.search.decoder import Decoder
+from d3st_jax.families.t5.search.records import Request
 from d3st_jax.families.t5.store import open_model
 from d3st_jax.families.t5.weights import EMBEDDING, OUTPUT_HEAD
 from tests.plain import logits_of

@@ -8,7 +8,8 @@ import safetensors.numpy
 from d3st_jax.errors import InputError
 from d3st_jax.families.t5.huggingface import huggingface_names
 from d3st_jax.families.t5.store import open_model
-from d3st_jax.families.t5.weights import EMBEDDING, OUTPUT_HEAD, flatten
+from d3st_jax.families.t5.weights import EMBEDDING, OUTPUT_HEAD
+from d3st_jax.training.t5x_format import flatten
 
 
 @pytest.fixture

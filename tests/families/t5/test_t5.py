@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from d3st_jax.families.t5 import layers
-from d3st_jax.families.t5.config import T5Config, compute_dtype
+from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.dropout import Dropout
 from d3st_jax.families.t5.network import T5, random_params
 from d3st_jax.families.t5.trainer import summed_loss
+from d3st_jax.training.mesh import compute_dtype
 from tests.plain import logits_of
 
 CONFIG = T5Config(

@@ -11,10 +11,10 @@ from d3st_jax.data.tokens import Tokens
 from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.network import T5, random_params
-from d3st_jax.families.t5.trainer import Objective, Trainer
-from d3st_jax.families.t5.weights import flatten
+from d3st_jax.families.t5.trainer import Objective, T5Trainer
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
 from d3st_jax.training.optimizer import Adafactor
+from d3st_jax.training.t5x_format import flatten
 
 CONFIG = T5Config(
     vocab_size=64,
@@ -45,7 +45,7 @@ def initial():
 
 def run(initial, objective, devices, size=8, **hardware):
     hardware = Hardware(**hardware)
-    trainer = Trainer(
+    trainer = T5Trainer(
         CONFIG, objective, OPTIMIZER, hardware, hardware.mesh(jax.devices()[:devices])
     )
     state = trainer.start(jax.device_put(initial, trainer.shardings.params))
@@ -137,7 +137,7 @@ def test_xxl_lowers_for_64_devices_without_being_allocated():
     experiment = Experiment.read(["gin/models/xxl.gin", "gin/hardware/tpu_slice.gin"])
     config, hardware = T5Config(**experiment.macros["MODEL_SIZE"]), experiment.build(Hardware)
     mesh = AbstractMesh((64 // hardware.num_partitions, hardware.num_partitions), ("data", "model"))
-    trainer = Trainer(config, Objective(), Adafactor(), hardware, mesh)
+    trainer = T5Trainer(config, Objective(), Adafactor(), hardware, mesh)
     place = microbatch_sharding(mesh)
     batch = [jax.ShapeDtypeStruct((1, 32, n), np.int32, sharding=place) for n in (1024, 128)]
     assert "mhlo.num_partitions = 64" in trainer.lower(*batch, platform="tpu").as_text()

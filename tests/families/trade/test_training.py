@@ -17,7 +17,7 @@ from d3st_jax.data.task_table import get_task
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.writer import ExampleWriter, UserFrame
 from d3st_jax.dialogue.records import Service, Slot, State
-from d3st_jax.families.t5.store import Validation
+from d3st_jax.families.card import Validation
 from d3st_jax.families.trade.network import Noise
 from d3st_jax.families.trade.predict import predict
 from d3st_jax.families.trade.store import TradeModel, open_trade

@@ -1,1 +1,1 @@
-"""Search over a model."""
+"""Greedy and beam search over T5, with drafts and constraints."""

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID
-from d3st_jax.families.t5.network import T5, Cache, Params
+from d3st_jax.families.protocol import Params
+from d3st_jax.families.t5.network import T5, Cache
 from d3st_jax.families.t5.search import constraints
 from d3st_jax.families.t5.search.constraints import Spelling
 from d3st_jax.families.t5.search.greedy import Progress, Rows

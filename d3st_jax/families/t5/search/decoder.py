@@ -14,47 +14,19 @@ from d3st_jax.data.batches import bucket, padded
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID, Vocabulary
 from d3st_jax.errors import check_at_least
-from d3st_jax.families.t5.network import T5, Memory, Params
+from d3st_jax.families.protocol import Params
+from d3st_jax.families.t5.network import T5, Memory
 from d3st_jax.families.t5.search import constraints, kernels, programs
 from d3st_jax.families.t5.search.greedy import Pool, Progress, Rows
-from d3st_jax.families.t5.search.shapes import Plan, Search, Shape
+from d3st_jax.families.t5.search.records import Output, Request, Search
+from d3st_jax.families.t5.search.shapes import Shape, Shapes
 from d3st_jax.prefetch import prefetched
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.automaton import Automaton, target_automaton
-from d3st_jax.prompts.format import Legend
-
-__all__ = ["Decoder", "Output", "Request", "Search"]
+from d3st_jax.prompts.format import PromptFormat
 
 # `[states] [intents] [req_slots] </s>`
 _SHORTEST_TARGET = 4
-
-
-class Request(NamedTuple):
-    """An input to decode.
-
-    Attributes:
-        inputs: Its tokens.
-        hint: A guess at the output, which can only change how soon the output is found.
-        thread: Requests of one thread have like outputs, so each serves as the next one's hint.
-        legend: What constraints allow.
-        format: The prompt format that the legend is of.
-    """
-
-    inputs: Sequence[int]
-    hint: Sequence[int] = ()
-    thread: Hashable = None
-    legend: Legend | None = None
-    format: str = "d3st"
-
-
-class Output(NamedTuple):
-    """Tokens, ending in `</s>` unless the length limit came first, and their log-probabilities.
-
-    The probabilities are the network's own, which constraints do not renormalise.
-    """
-
-    tokens: list[int]
-    log_probs: list[float]
 
 
 class _Encoded(NamedTuple):
@@ -84,14 +56,14 @@ class Decoder:
         self._sharding = row_sharding
         # Several devices must all start their programs in one order, which threads would upset.
         self._on_several_devices = row_sharding is not None and row_sharding.mesh.size > 1
-        self._plan = Plan(
+        self._shapes = Shapes(
             search=search or Search(),
             lengths=lengths,
             shards=row_sharding.mesh.shape[row_sharding.spec[0]] if row_sharding else 1,
             on_cpu=jax.default_backend() == "cpu",
         )
         self._spelling = None
-        if self._plan.search.constrained:
+        if self._shapes.search.constrained:
             assert vocabulary is not None, "Constraints need the vocabulary."
             check_at_least("With constraints, the target length", lengths.targets, _SHORTEST_TARGET)
             size = network.config.vocab_size
@@ -105,15 +77,15 @@ class Decoder:
         """Decodes the requests, shortest first, and returns their outputs in the given order."""
         self._make_room(requests)
         outputs = {}
-        for i, output in self._search(requests, self._plan.first_try(alone=len(requests) == 1)):
+        for i, output in self._search(requests, self._shapes.first_try(alone=len(requests) == 1)):
             outputs[i] = output
             on_done()
-        limit = self._plan.lengths.targets
+        limit = self._shapes.lengths.targets
         cut = [
             i for i, (tokens, _) in outputs.items() if tokens[-1] != EOS_ID and len(tokens) < limit
         ]
         again = [requests[i]._replace(hint=outputs[i].tokens, thread=None) for i in cut]
-        for i, output in self._search(again, self._plan.second_try(len(again))):
+        for i, output in self._search(again, self._shapes.second_try(len(again))):
             outputs[cut[i]] = output
         return [outputs[i] for i in range(len(requests))]
 
@@ -123,14 +95,14 @@ class Decoder:
         Give a sample request of each schema: constraints for a very large one need larger tables.
         """
         self._make_room(samples)
-        plan = self._plan = dataclasses.replace(self._plan, live=True)
-        shapes = {plan.first_try(alone=True), plan.first_try(alone=False), plan.second_try(1)}
-        encoder_lengths = {plan.encoder_length(n + 1) for n in range(plan.lengths.inputs)}
+        few = self._shapes = dataclasses.replace(self._shapes, live=True)
+        shapes = {few.first_try(alone=True), few.first_try(alone=False), few.second_try(1)}
+        encoder_lengths = {few.encoder_length(n + 1) for n in range(few.lengths.inputs)}
         for shape in shapes:
             pool = None
             for length in sorted(encoder_lengths):
                 padding = [Request([PAD_ID] * length)]
-                if plan.search.num_decodes > 1:
+                if few.search.num_decodes > 1:
                     self._beams(padding, shape)
                     continue
                 places = list(range(shape.group))
@@ -145,7 +117,7 @@ class Decoder:
     def _search(self, requests: Sequence[Request], shape: Shape) -> Iterator[tuple[int, Output]]:
         # Sorting by length also puts a dialogue's turns in order, which makes the hints good.
         order = sorted(range(len(requests)), key=lambda i: len(requests[i].inputs))
-        if self._plan.search.num_decodes == 1:
+        if self._shapes.search.num_decodes == 1:
             yield from self._greedy(requests, order, shape)
             return
         for start in range(0, len(order), shape.rows):
@@ -181,12 +153,12 @@ class Decoder:
     def _encode_ahead(self, groups: Sequence[list[Request]], shape: Shape) -> Iterator[_Encoded]:
         """Encodes in order, and on a CPU beside the loop, since neither fills the cores alone."""
         encoded = (self._encode(group, shape) for group in groups)
-        if len(groups) == 1 or not self._plan.on_cpu or self._on_several_devices:
+        if len(groups) == 1 or not self._shapes.on_cpu or self._on_several_devices:
             return encoded
         return prefetched(map(jax.block_until_ready, encoded), shape.rows // 2)
 
     def _encode(self, group: Sequence[Request], shape: Shape) -> _Encoded:
-        length = self._plan.encoder_length(max(len(request.inputs) for request in group))
+        length = self._shapes.encoder_length(max(len(request.inputs) for request in group))
         inputs = padded([request.inputs for request in group], shape.group, length)
         return _Encoded(
             inputs, programs.encode(self._sharding, self._network, self._params, inputs)
@@ -218,12 +190,14 @@ class Decoder:
 
     @functools.cached_property
     def _for_few_tokens(self) -> Params:
-        return kernels.for_few_tokens(self._params) if self._plan.on_cpu else self._params
+        return kernels.for_few_tokens(self._params) if self._shapes.on_cpu else self._params
 
     def _advance(self, pool: Pool | None, until_done: int) -> tuple[Pool, Progress]:
         assert pool is not None
         params = (
-            self._for_few_tokens if self._plan.has_few_rows(len(pool.rows.inputs)) else self._params
+            self._for_few_tokens
+            if self._shapes.has_few_rows(len(pool.rows.inputs))
+            else self._params
         )
         pool, report = programs.advance(
             self._sharding, self._network, params, pool, self._spelling, until_done
@@ -231,7 +205,7 @@ class Decoder:
         return pool, self._fetch(report)
 
     def _beams(self, group: Sequence[Request], shape: Shape) -> Progress:
-        beams = self._plan.search.num_decodes
+        beams = self._shapes.search.num_decodes
         rows = self._start(group, self._encode(group, shape), shape)
         return self._fetch(
             programs.beam_search(
@@ -250,7 +224,7 @@ def _output(progress: Progress, row: int) -> Output:
     return Output(progress.tokens[row, written].tolist(), progress.log_probs[row, written].tolist())
 
 
-_Outline = tuple[str, tuple[int, ...], int]
+_Outline = tuple[PromptFormat, tuple[int, ...], int]
 
 
 def _outline(request: Request) -> _Outline:
@@ -258,12 +232,12 @@ def _outline(request: Request) -> _Outline:
     legend = request.legend
     assert legend is not None, "Constraints need each request's legend."
     options = tuple(len(legend.options.get(slot, ())) for slot in legend.slots)
-    return request.format, options, len(legend.intents)
+    return get_format(request.format), options, len(legend.intents)
 
 
 @functools.lru_cache(maxsize=1024)
-def _automaton(prompts: str, options: tuple[int, ...], intents: int) -> Automaton:
-    return target_automaton(get_format(prompts), options, intents)
+def _automaton(prompts: PromptFormat, options: tuple[int, ...], intents: int) -> Automaton:
+    return target_automaton(prompts, options, intents)
 
 
 @functools.lru_cache(maxsize=256)

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 
 from d3st_jax.data.vocabulary import EOS_ID, PAD_ID
+from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5.layers import KeysValues
-from d3st_jax.families.t5.network import T5, Cache, Memory, Params
+from d3st_jax.families.t5.network import T5, Cache, Memory
 from d3st_jax.families.t5.search import constraints
 from d3st_jax.families.t5.search.constraints import Position, Rules, Spelling
 from d3st_jax.families.t5.search.kernels import run_decoder

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from d3st_jax.families.t5.network import T5, Cache, Memory, Params
+from d3st_jax.families.protocol import Params
+from d3st_jax.families.t5.network import T5, Cache, Memory
 
 
 class _Transposed(NamedTuple):

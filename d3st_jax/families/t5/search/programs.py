@@ -9,7 +9,8 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from d3st_jax.families.t5.network import T5, Memory, Params
+from d3st_jax.families.protocol import Params
+from d3st_jax.families.t5.network import T5, Memory
 from d3st_jax.families.t5.search import beam, greedy
 from d3st_jax.families.t5.search.constraints import Rules, Spelling
 from d3st_jax.families.t5.search.greedy import Pool, Progress, Rows

@@ -1,11 +1,11 @@
-"""Search's settings, and the few static shapes that it runs in."""
+"""The few static shapes that search runs in."""
 
 import dataclasses
 from typing import NamedTuple
 
 from d3st_jax.data.batches import bucket
 from d3st_jax.data.tokens import Lengths
-from d3st_jax.errors import check_at_least
+from d3st_jax.families.t5.search.records import Search
 
 # The loop is slow to compile and loses little to padding. On a CPU the encoder is the opposite.
 _LOOP_BUCKETS = (128, 256, 384, 512, 768, 1024, 1536, 2048)
@@ -14,28 +14,6 @@ _LIVE_LOOP_BUCKETS = (384,)
 _LIVE_ENCODER_BUCKETS = (*range(64, 513, 64), 768, 1024, 1536, 2048)
 # Nearly every output ends within this, so the few that do not are decoded again with more room.
 _USUAL_TARGET = 128
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Search:
-    """How to decode.
-
-    Attributes:
-        constrained: Whether to allow only outputs that the parser reads without a fault.
-        num_decodes: The beam's width. 1 is greedy search.
-        decode_batch_size: Rows searched together. None suits the hardware.
-        draft_length: Tokens that greedy search guesses ahead in a pass. None suits the rows.
-    """
-
-    constrained: bool = False
-    num_decodes: int = 1
-    decode_batch_size: int | None = None
-    draft_length: int | None = None
-
-    def __post_init__(self) -> None:
-        check_at_least("NUM_DECODES", self.num_decodes, 1)
-        check_at_least("DECODE_BATCH_SIZE", self.decode_batch_size, 1)
-        check_at_least("DRAFT_LENGTH", self.draft_length, 0)
 
 
 class Shape(NamedTuple):
@@ -57,7 +35,7 @@ class Shape(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
+class Shapes:
     """Chooses shapes.
 
     Attributes:

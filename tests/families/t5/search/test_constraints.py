@@ -11,7 +11,8 @@ from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.errors import InputError
 from d3st_jax.families.t5.network import T5, random_params
 from d3st_jax.families.t5.search import constraints
-from d3st_jax.families.t5.search.decoder import Decoder, Request, Search
+from d3st_jax.families.t5.search.decoder import Decoder
+from d3st_jax.families.t5.search.records import Request, Search
 from d3st_jax.families.t5.store import open_vocabulary
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.automaton import END, FINISH, OTHER, START, SYMBOLS, target_automaton

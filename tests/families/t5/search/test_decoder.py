@@ -9,7 +9,8 @@ import pytest
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.families.t5.network import T5, param_shapes, random_params
-from d3st_jax.families.t5.search.decoder import Decoder, Request, Search
+from d3st_jax.families.t5.search.decoder import Decoder
+from d3st_jax.families.t5.search.records import Request, Search
 from d3st_jax.training.mesh import Hardware, row_sharding
 from tests.plain import log_probs_of, logits_of, plain_greedy
 

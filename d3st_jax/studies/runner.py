@@ -1,0 +1,110 @@
+"""Runs those of a study's jobs that are not finished, and reports it."""
+
+import gc
+import logging
+from pathlib import Path
+
+from d3st_jax.engines import workflow
+from d3st_jax.engines.inference import PREDICTIONS_FILE
+from d3st_jax.errors import InputError
+from d3st_jax.experiments.experiment import DECODING_FILE, Experiment
+from d3st_jax.families.card import CONFIG_FILE, best_checkpoint, checkpoints, read_card
+from d3st_jax.reporting.report import write_report
+from d3st_jax.studies.outcomes import SystemReader
+from d3st_jax.studies.plan import Job, Plan
+from d3st_jax.training.loop import Schedule
+
+_log = logging.getLogger(__name__)
+
+
+def run_study(plan: Plan) -> str | None:
+    """Runs the unfinished jobs in turn, and gives the table, or None after a SIGTERM."""
+    waiting = unfinished(plan)
+    for number, job in enumerate(waiting, start=1):
+        _log.info("Job %d of %d: %s %s", number, len(waiting), job.command, job.folder)
+        if job.command == "eval":
+            _log.info("%s", workflow.evaluate(job.experiment()).text())
+        elif workflow.train(job.experiment()).ending == "terminated":
+            _log.warning("Terminated, and saved. Run the same command to resume.")
+            return None
+        gc.collect()  # A trainer's programs and arrays are in a cycle, and would crowd the next.
+    _unfinished(plan)  # A row that a cluster decoded too early shows only once its run has ended.
+    return _report(plan, plan.folder / "reports" / plan.name)
+
+
+def unfinished(plan: Plan) -> list[Job]:
+    """Gives the jobs that are left, and refuses what would stop one or make the table untrue."""
+    jobs, waiting = plan.jobs(), _unfinished(plan)
+    _log.info("%d of the study's %d jobs are finished.", len(jobs) - len(waiting), len(jobs))
+    return waiting
+
+
+def _unfinished(plan: Plan) -> list[Job]:
+    experiments = [(job, job.experiment()) for job in plan.jobs()]
+    undecoded = {
+        job.folder: experiment.path("MODEL_DIR")
+        for job, experiment in experiments
+        if job.command == "eval" and not _is_decoded(job.folder, experiment)
+    }
+    # A run that was removed once its rows were decoded is not needed again.
+    untrained = {
+        job.folder
+        for job, experiment in experiments
+        if job.command == "train"
+        and not _is_trained(job.folder, experiment)
+        and (job.folder.exists() or job.folder in undecoded.values())
+    }
+    return [job for job, _ in experiments if job.folder in untrained or job.folder in undecoded]
+
+
+def _is_trained(run: Path, experiment: Experiment) -> bool:
+    schedule, saved = experiment.build(Schedule), checkpoints(run)
+    for task in experiment.tasks():
+        task.open_corpus()
+    # `train` itself resumes or refuses a run whose settings have changed.
+    if not saved or _changes(Experiment.saved(run / CONFIG_FILE), experiment):
+        return False
+    return schedule.ending(read_card(saved[max(saved)])) is not None
+
+
+def _is_decoded(folder: Path, experiment: Experiment) -> bool:
+    corpus = experiment.tasks()[0].open_corpus().path.resolve()
+    if not (folder / PREDICTIONS_FILE).exists():
+        return False
+    before = Experiment.saved(folder / DECODING_FILE)
+    changes = _changes(before, experiment)
+    if before.path("DATA_DIR") != corpus:
+        changes.append(f"the corpus was {before.path('DATA_DIR')} and is {corpus}")
+    decoded, best = before.path("CHECKPOINT_PATH"), best_checkpoint(experiment.path("MODEL_DIR"))
+    if best and best.name != decoded.name:
+        changes.append(f"the run's best was {decoded.name} and is {best.name}")
+    if changes:
+        raise InputError(
+            f"{folder} was decoded under other settings: {'; '.join(changes)}. Restore that, "
+            "remove the folder to decode it again, or choose another --out."
+        )
+    return True
+
+
+def _changes(before: Experiment, now: Experiment) -> list[str]:
+    return [
+        f"{name} was {before.macros.get(name)!r} and is {value!r}"
+        for name, value in now.affecting("training", "stopping", "results").items()
+        if before.macros.get(name) != value
+    ]
+
+
+def _report(plan: Plan, folder: Path) -> str:
+    study, reader = plan.study, SystemReader()
+    systems = [
+        reader.system(
+            row.label or name,
+            [plan.decoding(name, seed).folder / PREDICTIONS_FILE for seed in study.seeds],
+            [plan.training(name, seed).folder for seed in study.seeds],
+            study.published(name),
+        )
+        for name, row in study.rows.items()
+    ]
+    table = write_report(folder, study.title, systems, study.figures)
+    _log.info("Wrote the tables and %s", folder / "report.html")
+    return table

@@ -1,0 +1,70 @@
+"""The tracker's turn, for live conversations and for whole dialogues alike."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from d3st_jax.dialogue.records import USER, Turn
+from d3st_jax.families.protocol import Answer, Ask, Follower
+from d3st_jax.families.states import History
+
+# Dialogues that advance side by side, which bounds memory however many there are.
+_WINDOW = 64
+
+
+class Followed(NamedTuple):
+    """A conversation so far, and what its model keeps so as not to read it again."""
+
+    history: History
+    cache: Any = None
+
+    def with_turn(self, turn: Turn) -> "Followed":
+        """Adds a turn without reading it."""
+        return self._replace(history=self.history.with_turn(turn))
+
+    def ask(self, utterance: str, services: Sequence[str], *, is_given: bool = False) -> Ask:
+        """Asks about a new turn of the user's."""
+        return Ask(self.history.with_turn(Turn(USER, utterance)), services, is_given, self.cache)
+
+
+def take_turns(follower: Follower, asks: Sequence[Ask]) -> list[Followed]:
+    """Gives each conversation with its new states. A blank turn is about no service."""
+    is_blank = [not ask.history.turns[-1].utterance.strip() for ask in asks]
+    spoken = [ask for ask, blank in zip(asks, is_blank, strict=True) if not blank]
+    answers = iter(follower.read(spoken) if spoken else ())
+    followed = []
+    for ask, blank in zip(asks, is_blank, strict=True):
+        readings, addressed, cache = Answer({}, [], ask.cache) if blank else next(answers)
+        followed.append(Followed(ask.history.with_readings(readings, addressed), cache))
+    return followed
+
+
+class Script(NamedTuple):
+    """A whole dialogue, and the services that its turns may be about."""
+
+    id: str
+    turns: Sequence[Turn]
+    services: Sequence[str]
+
+
+def replay(follower: Follower, scripts: Iterable[Script]) -> Iterator[dict[int, History]]:
+    """Yields, for each dialogue, its history after each user turn, by that turn's position."""
+    remaining = iter(scripts)
+    while window := list(itertools.islice(remaining, _WINDOW)):
+        followed = [Followed(History(id=script.id)) for script in window]
+        tracked: list[dict[int, History]] = [{} for _ in window]
+        for position in range(max(len(script.turns) for script in window)):
+            asks = {}
+            for number, script in enumerate(window):
+                if position >= len(script.turns):
+                    continue
+                turn = script.turns[position]
+                if turn.speaker == USER:
+                    asks[number] = followed[number].ask(turn.utterance, script.services)
+                else:  # Without its labels, which the model must not see.
+                    followed[number] = followed[number].with_turn(
+                        Turn(turn.speaker, turn.utterance)
+                    )
+            for number, after in zip(asks, take_turns(follower, [*asks.values()]), strict=True):
+                followed[number], tracked[number][position] = after, after.history
+        yield from tracked
