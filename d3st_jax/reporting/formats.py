@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
+from d3st_jax.reporting.summaries import Table
 from d3st_jax.reporting.systems import System
-from d3st_jax.reporting.tables import Table
 
 # An underscore inside a word, as in `Buses_3`, is text already.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")

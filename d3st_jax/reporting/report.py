@@ -9,7 +9,7 @@ import jinja2
 
 from d3st_jax import __version__
 from d3st_jax.files import read_text, replacing
-from d3st_jax.reporting import formats, tables
+from d3st_jax.reporting import formats, summaries
 from d3st_jax.reporting.mistakes import KINDS
 from d3st_jax.reporting.plots import plots
 from d3st_jax.reporting.systems import System
@@ -26,14 +26,17 @@ def write_report(
         folder: Where they go. An earlier report there is replaced.
         title: What the table of results is called.
         systems: Its rows, of which the first is the baseline.
-        figures: Its columns, among `tables.TITLES`. By default, the headline figures.
+        figures: Its columns, among `summaries.TITLES`. By default, the headline figures.
     """
-    figures = figures or tables.usual_figures(systems)
-    results, tests = tables.results(title, systems, figures), tables.paired_tests(systems, figures)
-    breakdowns = (tables.by_variant, tables.by_service, tables.by_mistake)
+    figures = figures or summaries.usual_figures(systems)
+    results, tests = (
+        summaries.results(title, systems, figures),
+        summaries.paired_tests(systems, figures),
+    )
+    breakdowns = (summaries.by_variant, summaries.by_service, summaries.by_mistake)
     details = [table for make in breakdowns if (table := make(systems)).rows]
     first = [table for table in (results, tests) if table.rows]
-    last = [table for table in [tables.methods(systems)] if table.rows]
+    last = [table for table in [summaries.methods(systems)] if table.rows]
     texts = {
         "tables.md": "\n".join(map(formats.markdown, first + details + last)),
         "tables.tex": "\n".join(map(formats.latex, first + details)),
@@ -50,8 +53,8 @@ def write_report(
 def _page(
     title: str,
     systems: Sequence[System],
-    above_plots: Sequence[tables.Table],
-    below_plots: Sequence[tables.Table],
+    above_plots: Sequence[summaries.Table],
+    below_plots: Sequence[summaries.Table],
 ) -> str:
     script = read_text(_HERE / "filter.js")
     environment = jinja2.Environment(

@@ -6,8 +6,8 @@ from typing import Any
 
 from d3st_jax.errors import InputError
 from d3st_jax.scoring import uncertainty
+from d3st_jax.scoring.display import percent, span, table
 from d3st_jax.scoring.results import Scores, VariantScores
-from d3st_jax.scoring.tables import percent, span, table
 from d3st_jax.scoring.uncertainty import Difference
 
 # The entries of a signature that decide what its figures mean.

@@ -39,7 +39,8 @@ class Convention:
     def key(self, name: str) -> SlotKey:
         """Gives the evaluator's name for a slot such as `train-leaveat`."""
         domain, _, slot = name.partition("-")
-        return domain, "book" * (self.as_2_2 and name in _BOOKING_SLOTS) + normalise_slot(slot)
+        mark = "book" if self.as_2_2 and name in _BOOKING_SLOTS else ""
+        return domain, mark + normalise_slot(slot)
 
     def counts(self, values: tuple[str, ...]) -> bool:
         """Says whether the official figures count a slot with these values."""

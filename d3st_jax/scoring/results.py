@@ -7,7 +7,7 @@ from typing import Any
 
 from d3st_jax.dialogue.records import Record, State
 from d3st_jax.scoring import uncertainty
-from d3st_jax.scoring.tables import percent, span, table
+from d3st_jax.scoring.display import percent, span, table
 from d3st_jax.scoring.uncertainty import Figure
 
 SCORES_VERSION = 1
@@ -204,7 +204,7 @@ class Scores:
 def _commonest(counts: Mapping[str, int]) -> str:
     names = sorted(counts, key=lambda name: (-counts[name], name))
     shown = ", ".join(f"{name} {counts[name]:,}" for name in names[:6])
-    return shown + ", ..." * (len(names) > 6)
+    return f"{shown}, ..." if len(names) > 6 else shown
 
 
 def _notes(scores: VariantScores) -> list[str]:

@@ -12,8 +12,8 @@ import msgspec
 from d3st_jax.errors import InputError, check_choice, check_version, suggest
 from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.files import read_toml
+from d3st_jax.reporting.summaries import TITLES
 from d3st_jax.reporting.systems import Published
-from d3st_jax.reporting.tables import TITLES
 
 STUDY_VERSION = 1
 BUNDLED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
