@@ -1,5 +1,6 @@
-"""Plain-text tables of scores."""
+"""Writes figures and their tables for a terminal or a notebook."""
 
+import html
 from collections.abc import Sequence
 
 
@@ -20,3 +21,15 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
         for row in [header, *rows]
     )
+
+
+def html_table(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
+    """Lays a table out as `table` does, with notes below it. All text is escaped."""
+    lines = ["<table>"]
+    for tag, row in [("th", header), *(("td", row) for row in rows)]:
+        cells = "".join(
+            f'<{tag} style="text-align: {"right" if i else "left"}">{html.escape(cell)}</{tag}>'
+            for i, cell in enumerate(row)
+        )
+        lines.append(f"<tr>{cells}</tr>")
+    return "\n".join([*lines, "</table>", *(f"<p>{html.escape(note)}</p>" for note in notes)])

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from d3st_jax.dialogue.records import USER, Dialogue, Frame, Split, State, Turn
 from d3st_jax.errors import InputError, suggest
@@ -24,6 +24,7 @@ class Predictions:
         official: Whether slots are named, and `dontcare` is handled, as the official evaluator
             expects already. Otherwise they are as in the corpus's records.
         slots_only: Whether the system predicts no intents or requests.
+        unpredicted: Which of `active_intent` and `requested_slots` it lacks, if not both.
     """
 
     frames: Mapping[FrameKey, Frame]
@@ -32,6 +33,22 @@ class Predictions:
     recipe: Mapping[str, str] = dataclasses.field(default_factory=dict)
     official: bool = False
     slots_only: bool = False
+    unpredicted: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        # A `State` checks no types, and a bare string would be scored by its first character.
+        for key, frame in self.frames.items():
+            state = frame.state or State()
+            for values in (state.requested_slots, *state.slot_values.values()):
+                if type(values) not in (tuple, list) or (values and not isinstance(values[0], str)):
+                    raise InputError(
+                        f"The state for {describe(key)} has {values!r} where a tuple of strings "
+                        "belongs. Put it in one, or give plain values to score_states."
+                    )
+
+    def predicts(self, part: str) -> bool:
+        """Says whether `active_intent` or `requested_slots` is to be scored."""
+        return not self.slots_only and part not in self.unpredicted
 
 
 def describe(key: FrameKey) -> str:
@@ -160,7 +177,7 @@ def pair_with_gold(
     if missing:
         raise InputError(
             f"Predictions are missing for {len(missing)} of the frames in the predicted dialogues "
-            f"of {where}, starting with {describe(missing[0])}. Decode whole dialogues, or pass "
-            "--partial to score only the frames given."
+            f"of {where}, starting with {describe(missing[0])}. Predict every frame, even where "
+            "its state is empty, or pass --partial (partial=True) to score only the frames given."
         )
     return pairs

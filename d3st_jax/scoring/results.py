@@ -7,7 +7,7 @@ from typing import Any
 
 from d3st_jax.dialogue.records import Record, State
 from d3st_jax.scoring import uncertainty
-from d3st_jax.scoring.display import percent, span, table
+from d3st_jax.scoring.display import html_table, percent, span, table
 from d3st_jax.scoring.uncertainty import Figure
 
 SCORES_VERSION = 1
@@ -18,6 +18,7 @@ ORIGINAL = "original"
 # The official SGD evaluator's groups of services, and the ending of their headline figures' names.
 SERVICE_GROUPS = {"#ALL_SERVICES": "", "#SEEN_SERVICES": "_seen", "#UNSEEN_SERVICES": "_unseen"}
 
+_HEADER = ("figure", "%", "95% interval")
 _SGD_X_NAMES = {
     "joint_goal_accuracy": "sgd_x_joint_goal_accuracy",
     "schema_sensitivity": "schema_sensitivity",
@@ -87,11 +88,27 @@ class Coverage:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VariantScores:
-    """A system's scores under one schema variant."""
+    """A system's scores under one schema variant.
+
+    Attributes:
+        lost_to_case: Each predicted name or value that is wrong by case alone, before gold's.
+    """
 
     measured: Measurements
     signature: Mapping[str, Any]
     coverage: Coverage
+    lost_to_case: Sequence[tuple[str, str]] = ()
+
+    def case_warning(self) -> str | None:
+        """Says that case alone cost points, if it did."""
+        if not self.lost_to_case:
+            return None
+        given, wanted = self.lost_to_case[0]
+        return (
+            f"Case alone makes {len(self.lost_to_case):,} of the names and values wrong, such as "
+            f"{given!r} for {wanted!r}. Write them as the corpus does, or score rows of states "
+            "with fuzzy matching, which forgives case."
+        )
 
     @property
     def malformed_outputs(self) -> int:
@@ -112,10 +129,11 @@ class VariantScores:
             "coverage": {**dataclasses.asdict(self.coverage), "share": self.coverage.share},
             "malformed": {"outputs": self.malformed_outputs, "kinds": self.malformed_kinds()},
             "slots_outside_schema": dict(sorted(self.measured.slots_outside_schema.items())),
+            "lost_to_case": len(self.lost_to_case),
         }
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Scores:
     """A system's scores on a split.
 
@@ -188,17 +206,32 @@ class Scores:
 
     def text(self) -> str:
         """Writes the headline figures in percent, and what they rest on, for a person to read."""
-        rows = [
+        return "\n".join([table(_HEADER, self._rows()), "", *self._notes()])
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        return html_table(_HEADER, self._rows(), self._notes())
+
+    def __repr__(self) -> str:
+        coverage, signature = self._first.coverage, self.signature
+        return (
+            f"<Scores: JGA {percent(self.joint_goal_accuracy)}% on {coverage.frames:,} of "
+            f"{coverage.split_frames:,} {signature['corpus']} {signature['split']} frames>"
+        )
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        return [
             (name, percent(figure.value), span(self.intervals[name]))
             for name, figure in self.figures().items()
         ]
-        lines = [table(("figure", "%", "95% interval"), rows), ""]
+
+    def _notes(self) -> list[str]:
+        notes = []
         for name, scores in self.variants.items():
             prefix = f"{name}: " if len(self.variants) > 1 else ""
-            lines += [prefix + note for note in _notes(scores)]
-        entries = self.signature.items()
-        lines.append("Signature: " + " | ".join(f"{k}={v}" for k, v in entries if v is not None))
-        return "\n".join(lines)
+            notes += [prefix + note for note in _variant_notes(scores)]
+        entries = [f"{key}={value}" for key, value in self.signature.items() if value is not None]
+        return [*notes, "Signature: " + " | ".join(entries)]
 
 
 def _commonest(counts: Mapping[str, int]) -> str:
@@ -207,7 +240,7 @@ def _commonest(counts: Mapping[str, int]) -> str:
     return f"{shown}, ..." if len(names) > 6 else shown
 
 
-def _notes(scores: VariantScores) -> list[str]:
+def _variant_notes(scores: VariantScores) -> list[str]:
     coverage = scores.coverage
     notes = [
         f"Scored {coverage.dialogues:,} of {coverage.split_dialogues:,} dialogues "
@@ -218,4 +251,6 @@ def _notes(scores: VariantScores) -> list[str]:
     if outside := scores.measured.slots_outside_schema:
         total = sum(outside.values())
         notes.append(f"Predicted slots outside the schema: {total:,} ({_commonest(outside)}).")
+    if warning := scores.case_warning():
+        notes.append(warning)
     return notes

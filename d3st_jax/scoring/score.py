@@ -1,16 +1,20 @@
 """Scores predictions against a corpus. Validation, `d3st eval` and `d3st score` all come here."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 
 from d3st_jax import __version__
 from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.dialogue.multiwoz_labels import slot_name
 from d3st_jax.errors import InputError, check_choice
 from d3st_jax.prompts.rows import Row
 from d3st_jax.scoring.fuzzy import FUZZY_RULES
 from d3st_jax.scoring.multiwoz import measure_multiwoz
 from d3st_jax.scoring.predictions import Predictions, gold_frames, parse_rows
-from d3st_jax.scoring.results import ORIGINAL, Coverage, Scores, VariantScores
+from d3st_jax.scoring.results import ORIGINAL, Coverage, FrameResult, Scores, VariantScores
 from d3st_jax.scoring.sgd import SGD_X_VARIANTS, measure_sgd, measure_sgd_x
+
+_log = logging.getLogger(__name__)
 
 
 def score_rows(
@@ -58,6 +62,8 @@ def score_predictions(
         if name in variants:
             raise InputError(f"The {name} schema has two sets of predictions. Give it one.")
         variants[name] = _score_variant(corpus, split, each, fuzzy, across_turn, partial)
+        if warning := variants[name].case_warning():
+            _log.warning("%s", warning)
     if not variants.keys() >= set(SGD_X_VARIANTS):
         return Scores(variants=variants)
     frames = {name: variants[name].measured.frames for name in SGD_X_VARIANTS}
@@ -97,4 +103,28 @@ def _score_variant(
             frames=len(measured.frames),
             split_frames=sum(1 for dialogue in dialogues for _ in gold_frames(dialogue)),
         ),
+        lost_to_case=[
+            each for frame in measured.frames for each in _lost_to_case(frame, corpus.kind)
+        ],
     )
+
+
+def _lost_to_case(frame: FrameResult, kind: str) -> Iterator[tuple[str, str]]:
+    """Yields what was predicted and what gold has, where case alone made the prediction wrong."""
+    gold, predicted = frame.gold, frame.predicted
+    pairs = []
+    if frame.metrics.get("active_intent_accuracy") == 0:
+        pairs.append((predicted.active_intent, gold.active_intent))
+    if frame.metrics.get("requested_slots_f1", 1) < 1:
+        pairs += [(a, b) for a in predicted.requested_slots for b in gold.requested_slots]
+    for name, values in predicted.slot_values.items() if frame.wrong_slots else ():
+        slot = slot_name(name) if kind == "multiwoz" else name
+        if not values or (slot not in frame.wrong_slots and slot in gold.slot_values):
+            continue
+        if slot in gold.slot_values:
+            pairs += [(values[0], spelling) for spelling in gold.slot_values[slot]]
+            # MultiWOZ's evaluator lowers a slot's name, but not its domain.
+            pairs.append((name.partition("-")[0], slot.partition("-")[0]))
+        else:
+            pairs += [(name, wrong) for wrong in frame.wrong_slots]
+    yield from ((a, b) for a, b in pairs if a != b and a.lower() == b.lower())

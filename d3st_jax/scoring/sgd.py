@@ -62,11 +62,13 @@ def _overlap(
     return {f"{name}_precision": precision, f"{name}_recall": recall, f"{name}_f1": f1}
 
 
-def _intent_and_requests(gold: State, predicted: State) -> dict[str, float]:
-    return {
-        "active_intent_accuracy": float(gold.active_intent == predicted.active_intent),
-        **_overlap("requested_slots", gold.requested_slots, predicted.requested_slots),
-    }
+def _intent_and_requests(gold: State, predicted: State, system: Predictions) -> dict[str, float]:
+    metrics = {}
+    if system.predicts("active_intent"):
+        metrics["active_intent_accuracy"] = float(gold.active_intent == predicted.active_intent)
+    if system.predicts("requested_slots"):
+        metrics |= _overlap("requested_slots", gold.requested_slots, predicted.requested_slots)
+    return metrics
 
 
 def _tagging(service: Service, utterance: str, gold: Frame, predicted: Frame) -> dict[str, float]:
@@ -183,7 +185,7 @@ def measure_sgd(
         scores = {slot.name: _slot_score(slot, gold, predicted, fuzzy) for slot in service.slots}
         outside.update(f"{service.name}.{s}" for s in predicted.slot_values if s not in scores)
         metrics = {
-            **({} if predictions.slots_only else _intent_and_requests(gold, predicted)),
+            **_intent_and_requests(gold, predicted, predictions),
             **_tagging(service, turn.utterance, gold_frame, frame),
             **_goal_metrics(service.slots, scores, gold),
         }
