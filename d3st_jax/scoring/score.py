@@ -1,7 +1,9 @@
 """Scores predictions against a corpus. Validation, `d3st eval` and `d3st score` all come here."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+
+import msgspec
 
 from d3st_jax import __version__
 from d3st_jax.dialogue.corpus import Corpus, split_name
@@ -103,14 +105,22 @@ def _score_variant(
             frames=len(measured.frames),
             split_frames=sum(1 for dialogue in dialogues for _ in gold_frames(dialogue)),
         ),
-        lost_to_case=[
-            each for frame in measured.frames for each in _lost_to_case(frame, corpus.kind)
-        ],
+        lost_to_case=_lost_to_case(measured.frames, corpus.kind),
     )
 
 
-def _lost_to_case(frame: FrameResult, kind: str) -> Iterator[tuple[str, str]]:
-    """Yields what was predicted and what gold has, where case alone made the prediction wrong."""
+def _lost_to_case(frames: Sequence[FrameResult], kind: str) -> list[tuple[str, str]]:
+    """Lists what was predicted and what gold has, where case alone made the prediction wrong."""
+    if kind == "multiwoz":  # Its gold has no capitals, and this is far quicker than the search.
+        text = msgspec.json.encode([f.predicted.slot_values for f in frames], enc_hook=str).decode()
+        if text == text.lower():
+            return []
+    pairs = (pair for frame in frames for pair in _mismatches(frame, kind))
+    return [(a, b) for a, b in pairs if a != b and a.lower() == b.lower()]
+
+
+def _mismatches(frame: FrameResult, kind: str) -> list[tuple[str, str]]:
+    """Pairs each wrong name or value with those of gold that it may have been meant for."""
     gold, predicted = frame.gold, frame.predicted
     pairs = []
     if frame.metrics.get("active_intent_accuracy") == 0:
@@ -118,13 +128,13 @@ def _lost_to_case(frame: FrameResult, kind: str) -> Iterator[tuple[str, str]]:
     if frame.metrics.get("requested_slots_f1", 1) < 1:
         pairs += [(a, b) for a in predicted.requested_slots for b in gold.requested_slots]
     for name, values in predicted.slot_values.items() if frame.wrong_slots else ():
-        slot = slot_name(name) if kind == "multiwoz" else name
-        if not values or (slot not in frame.wrong_slots and slot in gold.slot_values):
+        if not values or values == gold.slot_values.get(name):
             continue
-        if slot in gold.slot_values:
+        slot = slot_name(name) if kind == "multiwoz" else name
+        if slot not in gold.slot_values:
+            pairs += [(name, wrong) for wrong in frame.wrong_slots]
+        elif slot in frame.wrong_slots:
             pairs += [(values[0], spelling) for spelling in gold.slot_values[slot]]
             # MultiWOZ's evaluator lowers a slot's name, but not its domain.
             pairs.append((name.partition("-")[0], slot.partition("-")[0]))
-        else:
-            pairs += [(name, wrong) for wrong in frame.wrong_slots]
-    yield from ((a, b) for a, b in pairs if a != b and a.lower() == b.lower())
+    return pairs
