@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from d3st_jax.reporting.summaries import Table
-from d3st_jax.reporting.systems import System
+from d3st_jax.reporting.systems import System, differing_settings
 
 # An underscore inside a word, as in `Buses_3`, is text already.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
@@ -58,16 +58,21 @@ def _csv(rows: Iterable[Sequence[object]]) -> str:
 
 
 def figures_csv(systems: Sequence[System]) -> str:
-    """Writes a row for each figure of each system, in percent."""
+    """Writes a row for each figure of each system, in percent, with what it rests on."""
+    settings = differing_settings(systems)
     header = ["system", "seeds", "figure", "mean", "standard_deviation", "low", "high"]
-    rows: list[list[object]] = [[*header, "published", "published_by"]]
-    for system in systems:
+    header += ["published", "published_by", "frames", "split_frames"]
+    rows: list[list[object]] = [[*header, *settings]]
+    for position, system in enumerate(systems):
         published, source = system.published or ({}, "")
+        fewest, _, total = system.frames or (None, None, None)
+        basis = [fewest, total, *(values[position] for values in settings.values())]
         for name, (mean, spread, interval) in system.estimates.items():
             numbers = (mean, spread, *(interval or (None, None)), published.get(name))
             percents = [None if number is None else round(100 * number, 6) for number in numbers]
             seeds = len(system.trials or system.curves)
-            rows.append([system.label, seeds, name, *percents, source * (name in published)])
+            credit = source if name in published else ""
+            rows.append([system.label, seeds, name, *percents, credit, *basis])
     return _csv(rows)
 
 

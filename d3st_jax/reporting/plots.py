@@ -48,19 +48,25 @@ def plots(systems: Sequence[System]) -> list[Plot]:
     drawn = [
         _plot("Training loss", "Step", systems, lambda s: [c.loss for c in s.curves], loss=True),
         _plot("Validation JGA", "Step", systems, lambda s: [c.validation for c in s.curves]),
-        _plot("JGA by schema variant", "Variant", systems, variants),
+        _plot("JGA by schema variant", "Variant", systems, variants, floor=True),
         _plot("JGA by turn", f"User turn ({LAST_TURN} includes all later ones)", systems, turns),
     ]
     return [plot for plot in drawn if plot]
 
 
 def _plot(
-    title: str, across: str, systems: Sequence[System], lines: _Lines, *, loss: bool = False
+    title: str,
+    across: str,
+    systems: Sequence[System],
+    lines: _Lines,
+    *,
+    loss: bool = False,
+    floor: bool = False,
 ) -> Plot | None:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text.
         figure = Figure(figsize=(5.6, 3.4 + 0.1 * len(systems)), layout="constrained")
-        axes, legend = figure.subplots(), {}
+        axes, legend = figure.subplots(), dict[str, Any]()
         for number, system in enumerate(systems):
             for points in filter(None, lines(system)):
                 (legend[system.label],) = axes.plot(
@@ -74,6 +80,10 @@ def _plot(
                 )
         if not legend:
             return None
+        # A flat line looks robust, so show where predicting nothing would draw one.
+        for level in {s.empty_state for s in systems if floor and lines(s)}:
+            if level is not None:
+                legend["Predicting nothing"] = axes.axhspan(0, 100 * level, color="0.85", zorder=0)
         axes.set(xlabel=across, ylabel="Loss" if loss else "JGA, %")
         axes.set_ylim(bottom=0)
         if across != "Variant":

@@ -28,14 +28,15 @@ def write_report(
         systems: Its rows, of which the first is the baseline.
         figures: Its columns, among `summaries.TITLES`. By default, the headline figures.
     """
-    figures = figures or summaries.usual_figures(systems)
-    results, tests = (
+    figures = summaries.guarded(figures or summaries.usual_figures(systems))
+    headlines = (
         summaries.results(title, systems, figures),
+        summaries.settings(systems),
         summaries.paired_tests(systems, figures),
     )
     breakdowns = (summaries.by_variant, summaries.by_service, summaries.by_mistake)
     details = [table for make in breakdowns if (table := make(systems)).rows]
-    first = [table for table in (results, tests) if table.rows]
+    first = [table for table in headlines if table.rows]
     last = [table for table in [summaries.methods(systems)] if table.rows]
     texts = {
         "tables.md": "\n".join(map(formats.markdown, first + details + last)),

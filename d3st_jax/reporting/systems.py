@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from d3st_jax.scoring.uncertainty import Difference, Figure
 _K = TypeVar("_K")
 
 DEV_JGA = "dev_joint_goal_accuracy"
+EMPTY_JGA = "empty_state_joint_goal_accuracy"
 _MOST_POINTS = 200
 
 
@@ -51,12 +53,29 @@ class Estimate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class System:
-    """A way to train and decode, with a trial and a curve for each seed that has one."""
+    """A way to train and decode, with a trial and a curve for each seed that has one.
+
+    Attributes:
+        settings: Its macros by name, less those that vary with the seed. Empty if not known.
+    """
 
     label: str
     trials: Sequence[Trial] = ()
     curves: Sequence[Curve] = ()
     published: Published | None = None
+    settings: Mapping[str, object] = dataclasses.field(default_factory=dict)
+
+    def withholds(self, figure: str) -> bool:
+        """Says whether some seed got too little right for a sensitivity to mean anything."""
+        return any(figure in trial.withheld for trial in self.trials)
+
+    @property
+    def frames(self) -> tuple[int, int, int] | None:
+        """The fewest and the most frames scored under any seed and variant, and the split's."""
+        if not self.trials:
+            return None
+        counts = [n for trial in self.trials for n in (trial.coverage.frames, *trial.frames)]
+        return min(counts), max(counts), max(trial.coverage.split_frames for trial in self.trials)
 
     @functools.cached_property
     def _figures(self) -> dict[str, Figure]:
@@ -87,6 +106,11 @@ class System:
             for name, seeds in values.items()
         }
 
+    @property
+    def empty_state(self) -> float | None:
+        """The JGA of predicting nothing on its frames."""
+        return self.estimates[EMPTY_JGA].mean if EMPTY_JGA in self.estimates else None
+
     def mean(self, breakdown: Callable[[Trial], Mapping[_K, float]]) -> dict[_K, float]:
         """Averages one of a trial's breakdowns over the seeds."""
         return means(pair for trial in self.trials for pair in breakdown(trial).items())
@@ -99,6 +123,24 @@ class System:
     def against(self, baseline: "System") -> dict[str, Difference]:
         """Tests each figure for a difference from a paired system's."""
         return uncertainty.paired_test(self._figures, baseline._figures)
+
+
+def differing_settings(systems: Sequence[System]) -> dict[str, list[str]]:
+    """Gives each system's value, as text, for each macro that is not the same for all."""
+    # As JSON, a tuple equals a list and a path its text.
+    known = [json.loads(json.dumps(dict(system.settings), default=str)) for system in systems]
+
+    def cell(settings: Mapping[str, object], name: str) -> str:
+        if not settings:
+            return "unknown"
+        return str(settings.get(name, "-")) or "''"
+
+    differing = {}
+    for name in sorted({name for settings in known for name in settings}):
+        values = [settings.get(name, ...) for settings in known if settings]
+        if any(value != values[0] for value in values):
+            differing[name] = [cell(settings, name) for settings in known]
+    return differing
 
 
 def with_baselines(systems: Sequence[System]) -> list[tuple[System, System]]:

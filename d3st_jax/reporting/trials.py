@@ -36,9 +36,12 @@ class WrongTurn:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trial:
-    """One file of predictions. All but `figures` and `by_variant` are of its first variant.
+    """One file of predictions. What does not span variants is of its first one.
 
     Attributes:
+        figures: The headline figures, less the `withheld` ones.
+        withheld: The sensitivities that rest on too little to be shown.
+        frames: How many were scored under each variant.
         services: The names in the split's schema.
         pairing: Equal for two trials that a paired test can compare.
         by_service: JGA by the service's kind and name. MultiWOZ's domains stand for services.
@@ -50,6 +53,8 @@ class Trial:
     figures: Mapping[str, Figure]
     signature: Mapping[str, Any]
     coverage: Coverage
+    withheld: Sequence[str] = ()
+    frames: Sequence[int] = ()
     services: Sequence[str]
     pairing: Hashable
     by_variant: Mapping[str, float]
@@ -66,7 +71,9 @@ class Trial:
         wrong = [(frame, found) for frame in scores.frames if (found := mistakes(frame))]
         counts = collections.Counter(mistake.kind for _, found in wrong for mistake in found)
         return cls(
-            figures=scores.figures(),
+            figures={k: v for k, v in scores.figures().items() if k not in scores.withheld()},
+            withheld=scores.withheld(),
+            frames=[variant.coverage.frames for variant in scores.variants.values()],
             signature=scores.signature,
             coverage=next(iter(scores.variants.values())).coverage,
             services=list(corpus.services(split)),

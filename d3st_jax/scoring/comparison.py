@@ -48,7 +48,8 @@ def compare(first: Scores, second: Scores) -> Comparison:
         if name in second.variants:
             _check_paired(first.variants[name], second.variants[name])
     # The empty state's figure is the corpus's, not a system's.
-    figures = {k: v for k, v in first.figures().items() if not k.startswith("empty_state")}
+    untested = {"empty_state_joint_goal_accuracy", *first.withheld(), *second.withheld()}
+    figures = {name: figure for name, figure in first.figures().items() if name not in untested}
     return Comparison(uncertainty.paired_test(figures, second.figures()))
 
 

@@ -18,6 +18,19 @@ ORIGINAL = "original"
 # The official SGD evaluator's groups of services, and the ending of their headline figures' names.
 SERVICE_GROUPS = {"#ALL_SERVICES": "", "#SEEN_SERVICES": "_seen", "#UNSEEN_SERVICES": "_unseen"}
 
+# The JGA under each frame's worst variant. Unlike sensitivity, it cannot be bettered by silence.
+WORST_JGA = "sgd_x_worst_joint_goal_accuracy"
+
+# Below this support, SGD's frames with an empty gold state weigh about as much in the sensitivity
+# as all the others that it counts.
+_LEAST_SUPPORT = 0.1
+WITHHELD = "n/a"
+WHY_WITHHELD = (
+    f"Sensitivity is {WITHHELD} where the frames with a gold value score under "
+    f"{_LEAST_SUPPORT:.0%} even with their best variants: it leaves out frames that are always "
+    "wrong, so predicting nothing would look the most robust."
+)
+
 _HEADER = ("figure", "%", "95% interval")
 _SGD_X_NAMES = {
     "joint_goal_accuracy": "sgd_x_joint_goal_accuracy",
@@ -174,7 +187,17 @@ class Scores:
                 figures[f"joint_goal_accuracy_{name}"] = figure
         for metric, name in _SGD_X_NAMES.items():
             figures |= {name + SERVICE_GROUPS[g]: by[metric] for g, by in self.sgd_x.items()}
+        if self.sgd_x:
+            figures[WORST_JGA] = self.sgd_x["#ALL_SERVICES"]["worst_joint_goal_accuracy"]
         return {name: figure for name, figure in figures.items() if figure.value is not None}
+
+    def withheld(self) -> list[str]:
+        """Names the sensitivities that rest on too little to be shown or compared."""
+        return [
+            "schema_sensitivity" + SERVICE_GROUPS[group]
+            for group, figures in self.sgd_x.items()
+            if (figures["sensitivity_support"].value or 0.0) < _LEAST_SUPPORT
+        ]
 
     @functools.cached_property
     def intervals(self) -> dict[str, tuple[float, float] | None]:
@@ -195,6 +218,7 @@ class Scores:
             "scores_version": SCORES_VERSION,
             **self._first.to_json(),
             "headline": {name: figure.value for name, figure in self.figures().items()},
+            "withheld": self.withheld(),
             "intervals": {name: ends and list(ends) for name, ends in self.intervals.items()},
             "bootstrap": {"confidence": uncertainty.CONFIDENCE, "resamples": uncertainty.RESAMPLES},
             "variants": {name: scores.to_json() for name, scores in self.variants.items()},
@@ -220,8 +244,11 @@ class Scores:
         )
 
     def _rows(self) -> list[tuple[str, str, str]]:
+        withheld = self.withheld()
         return [
-            (name, percent(figure.value), span(self.intervals[name]))
+            (name, WITHHELD, "-")
+            if name in withheld
+            else (name, percent(figure.value), span(self.intervals[name]))
             for name, figure in self.figures().items()
         ]
 
@@ -230,6 +257,10 @@ class Scores:
         for name, scores in self.variants.items():
             prefix = f"{name}: " if len(self.variants) > 1 else ""
             notes += [prefix + note for note in _variant_notes(scores)]
+        if self.withheld():
+            notes.append(WHY_WITHHELD)
+        elif self.sgd_x:
+            notes.append(f"Lower sensitivity is more robust only if {WORST_JGA} is no lower.")
         entries = [f"{key}={value}" for key, value in self.signature.items() if value is not None]
         return [*notes, "Signature: " + " | ".join(entries)]
 

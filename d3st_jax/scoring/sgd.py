@@ -138,15 +138,17 @@ def _strict_means(frames: Sequence[FrameResult], across_turn: bool) -> dict[str,
     return means
 
 
+def _is_empty(frame: FrameResult) -> bool:
+    return not any(frame.gold.slot_values.values())
+
+
 def _headline(frames: Sequence[FrameResult], across_turn: bool) -> dict[str, Figure]:
     figures = {
         _JOINT + ending: _figure(_in_group(frames, group), _metric(_JOINT), across_turn)
         for group, ending in SERVICE_GROUPS.items()
     }
     figures[f"strict_{_JOINT}"] = _figure(frames, lambda frame: frame.strict, across_turn)
-    figures[f"empty_state_{_JOINT}"] = _figure(
-        frames, lambda frame: not any(frame.gold.slot_values.values()), across_turn
-    )
+    figures[f"empty_state_{_JOINT}"] = _figure(frames, _is_empty, across_turn)
     return figures | {name: _figure(frames, _metric(name), False) for name in _OTHER_HEADLINES}
 
 
@@ -228,6 +230,8 @@ def measure_sgd_x(
     """Gives JGA over the variants and schema sensitivity (Lee et al., 2022), by group of services.
 
     As in the report, a frame that scores 0 under every variant is left out of the sensitivity.
+    So it is 0 for a model that predicts nothing, and two more figures guard it: the JGA under each
+    frame's worst variant, and its support, the JGA of frames with a gold value under their best.
     """
     keys = {name: {(f.dialogue_id, f.turn, f.service) for f in v} for name, v in variants.items()}
     everywhere = set().union(*keys.values())
@@ -241,12 +245,16 @@ def measure_sgd_x(
             )
     results = {}
     for group in SERVICE_GROUPS:
-        units = [
-            _units(_in_group(v, group), _metric(_JOINT), across_turn) for v in variants.values()
-        ]
-        if rows := [(key[0], [unit[key] for unit in units]) for key in units[0]]:
+        frames = [_in_group(v, group) for v in variants.values()]
+        units = [_units(v, _metric(_JOINT), across_turn) for v in frames]
+        is_empty = _units(frames[0], _is_empty, across_turn)
+        if rows := [(key, [unit[key] for unit in units]) for key in units[0]]:
             results[group] = {
-                _JOINT: Figure.mean((i, fmean(values)) for i, values in rows),
-                "schema_sensitivity": Figure.mean((i, _variation(v)) for i, v in rows if any(v)),
+                _JOINT: Figure.mean((k[0], fmean(v)) for k, v in rows),
+                "schema_sensitivity": Figure.mean((k[0], _variation(v)) for k, v in rows if any(v)),
+                f"worst_{_JOINT}": Figure.mean((k[0], min(v)) for k, v in rows),
+                "sensitivity_support": Figure.mean(
+                    (k[0], max(v)) for k, v in rows if not is_empty[k]
+                ),
             }
     return results

@@ -213,7 +213,7 @@ def _service(row: Mapping[str, Any], services: Names, kind: str, place: str) -> 
     remedy = suggest(str(given), services.known)
     if kind == "multiwoz":
         remedy = (
-            'MultiWOZ has one state a turn, over all domains: give a turn one row, with no '
+            "MultiWOZ has one state a turn, over all domains: give a turn one row, with no "
             '"service" and with slots such as "hotel-area".'
         )
     raise InputError(f"{place}: the schema has no service {given!r}. {remedy}")

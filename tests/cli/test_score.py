@@ -108,6 +108,8 @@ def test_sgd_x_from_several_files_of_either_format(score, refusal, tiny_sgd):
     assert document["sgd_x"]["#SEEN_SERVICES"] == {
         "joint_goal_accuracy": 7 / 8,
         "schema_sensitivity": 0,
+        "worst_joint_goal_accuracy": 7 / 8,
+        "sensitivity_support": 7 / 8,
     }
     for variant in VARIANTS:
         alone = score(tiny_sgd, *names, "--variant", variant, "--official_out", variant)

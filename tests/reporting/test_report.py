@@ -97,7 +97,7 @@ def test_a_run_is_reported_before_and_after_it_is_decoded(d3st, tiny_run, tmp_pa
     run = shutil.copytree(tiny_run, tmp_path / "run")
     status, table, errors = d3st("report", run, "--out", tmp_path / "report")
     assert (status, "no predictions" in errors) == (0, True)
-    assert "| System | Seeds | Best dev JGA |" in table
+    assert "| System | Seeds | Best dev JGA | Frames scored, % |" in table
     flags = [f"--gin_file={run}/config.gin", f"--gin.CHECKPOINT_PATH={run}"]
     assert d3st("infer", *flags, f"--gin.INFER_OUTPUT_DIR={tmp_path}/test")[0] == 0
     status, table, _ = d3st("report", tmp_path / "test", "--out", tmp_path / "report")

@@ -34,7 +34,12 @@ def test_gold_targets_are_perfect_under_every_variant(sgd, prompts):
         assert {v for group in scores["metrics"].values() for v in group.values()} == {1}
         assert scores["signature"]["prompts"] == prompts
     assert document["sgd_x"] == {
-        f"#{group}_SERVICES": {"joint_goal_accuracy": 1, "schema_sensitivity": 0}
+        f"#{group}_SERVICES": {
+            "joint_goal_accuracy": 1,
+            "schema_sensitivity": 0,
+            "worst_joint_goal_accuracy": 1,
+            "sensitivity_support": 1,
+        }
         for group in ("ALL", "SEEN", "UNSEEN")
     }
 
@@ -117,6 +122,7 @@ def test_the_worked_sensitivity_example():
     figures = measure_sgd_x(variants)["#ALL_SERVICES"]
     assert figures["joint_goal_accuracy"].value == pytest.approx(0.675)
     assert figures["schema_sensitivity"].value == pytest.approx(0.269156, abs=1e-6)
+    assert figures["worst_joint_goal_accuracy"].value == 1.5 / 4
 
 
 def test_sgd_x_follows_the_original_service_and_leaves_its_score_out(sgd):
