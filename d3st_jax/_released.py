@@ -54,6 +54,8 @@ MOVED = {
     "prompts.mining": "prompts.ksts.mining",
     "prompts.table_mining": "prompts.ksts.table_mining",
     "prompts.tables": "prompts.ksts.tables",
+    "reporting.tables": "reporting.summaries",
+    "scoring.tables": "scoring.display",
     "tracking.copying": "families.t5.copying",
     "tracking.reading": "families.t5.outputs",
     "tracking.selection": "families.t5.selection",

@@ -19,9 +19,7 @@ def idle_frames(
     if not share:
         return []
     own = {frame.service for turn in dialogue.turns for frame in turn.frames}
-    # A talk about Buses_1 suits Buses_2 just as well, so no model could learn to ignore it.
-    domains = set(map(_domain, own))
-    strangers = [name for name in services if _domain(name) not in domains]
+    strangers = strangers_to(own, services)
     context = tuple(map(format_turn, dialogue.turns))
     frames = []
     for position, turn in enumerate(dialogue.turns):
@@ -40,6 +38,13 @@ def idle_frames(
                 )
             )
     return frames
+
+
+def strangers_to(own: Collection[str], services: Collection[str]) -> list[str]:
+    """Picks the services that share no domain with a dialogue's own."""
+    # A talk about Buses_1 suits Buses_2 just as well, so no model could learn to ignore it.
+    domains = set(map(_domain, own))
+    return [name for name in services if _domain(name) not in domains]
 
 
 def _domain(service: str) -> str:

@@ -108,7 +108,7 @@ SECTIONS: dict[str, tuple[Macro, ...]] = {
                  "Makes infer and eval find each turn's services, as the tracker must.",
                  engines=_BUILTIN, optional=True),
         _results("CANDIDATE_SERVICES", str, "dialogue",
-                 "Among which: the 'dialogue' has, or all of the 'split'.",
+                 "Among which: the 'dialogue' has, 'dialogue+3' others, or all of the 'split'.",
                  engines=_BUILTIN, optional=True),
     ),
     "Hardware": (

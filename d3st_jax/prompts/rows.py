@@ -21,6 +21,7 @@ class Row(Record, frozen=True, kw_only=True, omit_defaults=True):
         rows_in_frame: How many rows make up the frame's state, where each asks for one slot.
         recipe: Settings that bear on the score, such as where KSTs came from. They are copied
             into its signature.
+        chosen_services: The services that the model took the turn to be about, if it was not told.
     """
 
     row_version: int
@@ -36,6 +37,7 @@ class Row(Record, frozen=True, kw_only=True, omit_defaults=True):
     rows_in_frame: int = 1
     recipe: dict[str, str] = msgspec.field(default_factory=dict)
     prediction: str | None = None
+    chosen_services: tuple[str, ...] | None = None
 
     @property
     def state(self) -> State:

@@ -29,6 +29,7 @@ _USUAL = {
     "joint_goal_accuracy_second": "Second descriptions",
     "strict_joint_goal_accuracy": "Strict JGA",
     "slot_accuracy": "Slot accuracy",
+    "service_accuracy": "Right services",
     EMPTY_JGA: "Empty state",
     DEV_JGA: "Best dev JGA",
 }

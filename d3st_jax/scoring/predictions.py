@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from d3st_jax.dialogue.records import USER, Dialogue, Frame, Split, State, Turn
-from d3st_jax.errors import InputError, suggest
+from d3st_jax.errors import InputError, check_version, suggest
 from d3st_jax.prompts.format import Parsed, get_format
 from d3st_jax.prompts.rows import ROW_VERSION, Row
 
@@ -25,6 +25,7 @@ class Predictions:
             expects already. Otherwise they are as in the corpus's records.
         slots_only: Whether the system predicts no intents or requests.
         unpredicted: Which of `active_intent` and `requested_slots` it lacks, if not both.
+        chosen: By dialogue and turn, the services that it took the turn to be about, if it chose.
     """
 
     frames: Mapping[FrameKey, Frame]
@@ -34,6 +35,7 @@ class Predictions:
     official: bool = False
     slots_only: bool = False
     unpredicted: Collection[str] = ()
+    chosen: Mapping[tuple[str, int], Collection[str]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # A `State` checks no types, and a bare string would be scored by its first character.
@@ -56,15 +58,6 @@ def describe(key: FrameKey) -> str:
     return f"dialogue {key[0]}, turn {key[1]}, service {key[2]}"
 
 
-def check_row_version(version: int, place: str) -> None:
-    """Refuses a row whose layout this release may misread."""
-    if version > ROW_VERSION:
-        raise InputError(
-            f"{place} has row_version {version}, but this release reads up to {ROW_VERSION}. "
-            "Upgrade d3st-jax."
-        )
-
-
 def parse_rows(rows: Iterable[Row]) -> list[Predictions]:
     """Parses each row's prediction, and groups the results by schema variant."""
     by_variant = collections.defaultdict(list)
@@ -77,7 +70,7 @@ def _parse_variant(variant: str | None, rows: Iterable[Row]) -> Predictions:
     by_frame: dict[FrameKey, list[Row]] = collections.defaultdict(list)
     settings: set[tuple[str, str]] = set()
     for row in rows:
-        check_row_version(row.row_version, f"Row {row.id}")
+        check_version(f"Row {row.id}", "row_version", row.row_version, ROW_VERSION)
         if row.prediction is None:
             raise InputError(f'Row {row.id} has no "prediction". Add the model\'s output to it.')
         by_frame[row.dialogue_id, row.turn, row.service].append(row)
@@ -94,6 +87,11 @@ def _parse_variant(variant: str | None, rows: Iterable[Row]) -> Predictions:
         faults={key: each.faults for key, each in parsed.items() if each.faults},
         recipe=recipe,
         slots_only=any(prompt_format.slots_only for prompt_format in formats),
+        chosen={
+            key[:2]: row.chosen_services
+            for key, (row, *_) in by_frame.items()
+            if row.chosen_services is not None
+        },
     )
 
 

@@ -13,12 +13,12 @@ from d3st_jax import files
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
 from d3st_jax.dialogue.records import Record
-from d3st_jax.errors import InputError, check_choice
+from d3st_jax.errors import InputError, check_choice, check_version
 from d3st_jax.prompts.format import format_names
-from d3st_jax.prompts.rows import Row
+from d3st_jax.prompts.rows import ROW_VERSION, Row
 from d3st_jax.scoring.comparison import Comparison, compare
 from d3st_jax.scoring.official import parse_official, write_official
-from d3st_jax.scoring.predictions import Predictions, check_row_version, describe, parse_rows
+from d3st_jax.scoring.predictions import Predictions, describe, parse_rows
 from d3st_jax.scoring.results import Scores
 from d3st_jax.scoring.score import score_predictions
 from d3st_jax.scoring.states import parse_states, read_states
@@ -208,7 +208,7 @@ def _row(text: str, place: str) -> Row:
             )
         line = files.parse_json(text, _Line, place := f"{place}, inputs.row")
     # The version comes first, since a later layout need not parse as this one.
-    check_row_version(line.row_version or 0, place)
+    check_version(place, "row_version", line.row_version or 0, ROW_VERSION)
     row = files.parse_json(text, Row, place)
     try:
         check_choice("prompt format", row.format, format_names())

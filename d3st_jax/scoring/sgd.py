@@ -179,6 +179,7 @@ def measure_sgd(
     trained = corpus.services("train") if (corpus.path / "train/schema.json").exists() else None
     frames = []
     outside: collections.Counter[str] = collections.Counter()
+    right_services = {}
     for key, turn, gold_frame, frame in pair_with_gold(
         gold_split, predictions, lambda _: not partial
     ):
@@ -191,6 +192,8 @@ def measure_sgd(
             **_tagging(service, turn.utterance, gold_frame, frame),
             **_goal_metrics(service.slots, scores, gold),
         }
+        if (chosen := predictions.chosen.get(key[:2])) is not None:
+            right_services[key[:2]] = set(chosen) == {each.service for each in turn.frames}
         frames.append(
             FrameResult(
                 dialogue_id=key[0],
@@ -206,10 +209,11 @@ def measure_sgd(
             )
         )
     groups = _groups(frames, {original: name for name, original in originals.items()})
+    service_accuracy = Figure.mean((key[0], right) for key, right in right_services.items())
     return Measurements(
         metrics={key: _means(group, across_turn) for key, group in groups.items()},
         strict={key: _strict_means(group, across_turn) for key, group in groups.items()},
-        figures=_headline(frames, across_turn),
+        figures=_headline(frames, across_turn) | {"service_accuracy": service_accuracy},
         rules={"fuzzy": fuzzy, "across_turn": across_turn, "alternatives": "best"},
         frames=frames,
         slots_outside_schema=outside,

@@ -8,11 +8,12 @@ import os
 import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
+from typing import Any
 
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
 from d3st_jax.errors import InputError
-from d3st_jax.experiments.experiment import DECODING_FILE, Experiment
+from d3st_jax.experiments.experiment import DECODING_FILE, TASK_MACROS, Experiment
 from d3st_jax.experiments.modules import import_modules_in
 from d3st_jax.families.card import CONFIG_FILE, RUN_FILE
 from d3st_jax.reporting.systems import Curve, Published, System
@@ -52,7 +53,10 @@ class SystemReader:
         if trials and runs and not published:
             published = _published_for(runs[0], predictions[0], trials[0])
         curves = [Curve.of(read_metrics(run)) for run in runs]
-        return System(label=label, trials=trials, curves=curves, published=published)
+        settings = _settings(runs[0] if runs else None, predictions[0] if predictions else None)
+        return System(
+            label=label, trials=trials, curves=curves, published=published, settings=settings
+        )
 
     def _trial(self, path: Path) -> Trial:
         _log.info("Scoring %s", path)
@@ -79,6 +83,21 @@ class SystemReader:
         except InputError as error:
             hint = "" if data.exists() or self.data else " If it has moved, give --data."
             raise InputError(f"Cannot score {path}: {error}{hint}") from None
+
+
+def _settings(run: Path | None, predictions: Path | None) -> dict[str, Any]:
+    """Gives how a system was trained and decoded, as far as either is recorded."""
+    settings = {}
+    if run and (run / CONFIG_FILE).exists():
+        settings |= Experiment.saved(run / CONFIG_FILE).affecting("training", "stopping")
+    if predictions and (decoding := decoding_of(predictions)):
+        settings |= decoding.affecting("results")
+        # Decoding has its own values of these, which need not be the run's.
+        fixed = decoding.affecting("training")
+        for name in ("MIXTURE_OR_TASK_NAME", "TASK_FEATURE_LENGTHS", *TASK_MACROS.values()):
+            if name in fixed and settings.setdefault(name, fixed[name]) != fixed[name]:
+                settings[f"{name} in decoding"] = fixed[name]
+    return {name: value for name, value in settings.items() if not name.startswith("RANDOM_SEED")}
 
 
 def decoding_of(predictions: Path) -> Experiment | None:

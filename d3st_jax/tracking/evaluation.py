@@ -1,12 +1,14 @@
 """Decodes a corpus as the live tracker would: without being told what a turn is about."""
 
 import dataclasses
+import random
 from collections.abc import Iterator
 
 import msgspec
 from tqdm import tqdm
 
 from d3st_jax.data.examples import Examples
+from d3st_jax.data.idle import strangers_to
 from d3st_jax.data.writer import UserFrame
 from d3st_jax.dialogue.records import Dialogue
 from d3st_jax.errors import InputError, check_choice
@@ -15,6 +17,13 @@ from d3st_jax.families.states import History, ServiceState
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.rows import Row
 from d3st_jax.tracking.turns import Script, replay
+
+# Each value of CANDIDATE_SERVICES, as a signature words it.
+_CANDIDATES = {
+    "dialogue": "the dialogue's",
+    "dialogue+3": "the dialogue's and three of other domains",
+    "split": "the split's",
+}
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -49,7 +58,7 @@ class ServiceCounts:
 
 def check_candidates(candidates: str, corpus_kind: str) -> None:
     """Refuses settings under which the gold service cannot be withheld."""
-    check_choice("CANDIDATE_SERVICES", candidates, ("dialogue", "split"))
+    check_choice("CANDIDATE_SERVICES", candidates, _CANDIDATES)
     if corpus_kind == "multiwoz":
         raise InputError(
             "MultiWOZ is one service, so none can be withheld. Unset WITHHOLD_SERVICE."
@@ -71,7 +80,7 @@ class WithheldService:
         self._gold = {(f.dialogue_id, f.turn, f.service): f for f in examples.frames}
         by_id = {d.id: d for d in examples.corpus.split(split, self._writer.variant).dialogues}
         self._dialogues = [by_id[i] for i in dict.fromkeys(key[0] for key in self._gold)]
-        among = f"among the {candidates}'s"
+        among = f"among {_CANDIDATES[candidates]}"
         self._recipe = {"gold_service": f"withheld, {among}, chosen by {follower.rule}"}
         self.counts = ServiceCounts()
 
@@ -82,22 +91,27 @@ class WithheldService:
         for dialogue, tracked in zip(dialogues, replay(self._follower, scripts), strict=True):
             for position, history in tracked.items():
                 frames = dialogue.turns[position].frames
-                chosen = {name for name, state in history.states.items() if state.addressed}
-                self.counts.add({frame.service for frame in frames}, chosen)
+                chosen = tuple(name for name, state in history.states.items() if state.addressed)
+                self.counts.add({frame.service for frame in frames}, set(chosen))
                 for frame in frames:
                     if gold := self._gold.get((dialogue.id, position, frame.service)):
-                        yield self._row(gold, history)
+                        yield self._row(gold, history, chosen)
 
     def _names(self, dialogue: Dialogue) -> list[str]:
         """Gives the candidates in the schema's order, since the dialogue's would give them away."""
         own = {*dialogue.services, *(f.service for turn in dialogue.turns for f in turn.frames)}
+        if self._candidates == "dialogue+3":
+            others = strangers_to(own, self._writer.services)
+            own.update(random.Random(f"others/{dialogue.id}").sample(others, min(3, len(others))))
         return [n for n in self._writer.services if self._candidates == "split" or n in own]
 
-    def _row(self, gold: UserFrame, history: History) -> Row:
+    def _row(self, gold: UserFrame, history: History, chosen: tuple[str, ...]) -> Row:
         example = self._writer.for_decoding(gold)
         state = history.states.get(gold.service, ServiceState())
         if state.addressed:
             text = history.readings[gold.service].text
         else:
             text = get_format(example.format).target(state.decoded(), example.legend)
-        return msgspec.structs.replace(example.row(text), recipe=example.recipe | self._recipe)
+        return msgspec.structs.replace(
+            example.row(text), recipe=example.recipe | self._recipe, chosen_services=chosen
+        )

@@ -15,7 +15,7 @@ from d3st_jax.data.batches import LENGTH_BUCKETS, Batch, bucket
 from d3st_jax.data.examples import training_examples
 from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
-from d3st_jax.families.t5.network import param_shapes
+from d3st_jax.families.t5.network import network_for, param_shapes
 from d3st_jax.families.t5.search.decoder import Decoder
 from d3st_jax.families.t5.search.records import Request, Search
 from d3st_jax.families.t5.store import T5Model, open_model
@@ -74,7 +74,7 @@ def train(job: Job) -> dict[str, Any]:
 def _decoder(job: Job, search: Search) -> Decoder:
     model, hardware, mesh = _one_device(job)
     params = model.load(hardware.shardings(mesh, param_shapes(model.config)))
-    network = hardware.network(model.config)
+    network = network_for(model.config, hardware)
     return Decoder(network, params, LENGTHS, search, row_sharding(mesh), model.vocabulary)
 
 

@@ -8,12 +8,15 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from d3st_jax import InputError
 from d3st_jax.cli import t5x
 from d3st_jax.data import batches
+from d3st_jax.engines import workflow
 from d3st_jax.engines.seqio import route as seqio_route
 from d3st_jax.families.card import checkpoints, read_card
 from d3st_jax.families.t5.store import open_model
@@ -342,3 +345,59 @@ def test_a_users_mixture_trains_and_is_validated(real_t5x, training, tmp_path):
     flags += [f"--gin.INFER_OUTPUT_DIR={tmp_path}/out"]
     out, _ = real_t5x(*OURS, "infer", *training(tmp_path / "run"), *flags, cwd=tmp_path)
     assert len(rows(tmp_path / out.strip())) == 2
+
+
+def test_a_run_of_either_engine_is_decoded_by_both_and_reported(
+    real_t5x, d3st, t5x_run, tiny_run, tmp_path
+):
+    for name, run in (("theirs", t5x_run), ("ours", tiny_run)):
+        infer = ["infer", f"--gin_file={run}/config.gin"]
+        assert d3st(*infer, f"--gin.INFER_OUTPUT_DIR={tmp_path}/{name}_builtin")[0] == 0
+        printed, _ = real_t5x(*OURS, *infer, f"--gin.INFER_OUTPUT_DIR={tmp_path}/{name}_t5x")
+        decoded = (
+            rows(tmp_path / printed.strip()),
+            rows(tmp_path / f"{name}_builtin/predictions.jsonl"),
+        )
+        assert [row["prediction"] for row in decoded[0]] == [r["prediction"] for r in decoded[1]]
+    status, table, _ = d3st("report", tmp_path, "--out", tmp_path / "report")
+    assert status == 0
+    for label in ("theirs_builtin", "theirs_t5x", "ours_builtin", "ours_t5x"):
+        assert f"| {label} | 1 |".replace("_", "\\_") in table or f"| {label} | 1 |" in table
+    assert "TRAIN_STEPS" in (tmp_path / "report" / "report.html").read_text()
+
+
+def test_python_calls_t5x_again_and_again(real_t5x, t5x_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(workflow, "has_t5x", lambda: True)
+    for name, value in real_t5x.env.items():
+        monkeypatch.setenv(name, value)
+    run = workflow.train(shutil.copytree(t5x_run, tmp_path / "run"), engine="t5x", TRAIN_STEPS=8)
+    assert (run.ending, run.card.step) == ("finished", 8)
+    theirs, ours = (
+        workflow.evaluate(run, engine=engine, SCHEMA_VARIANTS="v1") for engine in ("t5x", "builtin")
+    )
+    assert theirs.to_json() == ours.to_json()
+    with pytest.raises(InputError, match="PACK was False and is True"):
+        workflow.train(run, engine="t5x", PACK=True)
+
+
+@pytest.fixture
+def stored_t5x_run(tiny_sgd, tmp_path, monkeypatch):
+    """A run that release 0.1.0 trained and decoded on T5X, in the working folder."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/stored/t5x-0.1.0", tmp_path / "run")
+    (tmp_path / "sgd").symlink_to(tiny_sgd)
+    monkeypatch.chdir(tmp_path)
+    return Path("run")
+
+
+def test_a_released_t5x_run_is_decoded_and_reported_without_t5x(d3st, stored_t5x_run):
+    (stored,) = stored_t5x_run.glob("infer/*-predict.jsonl-00000-of-00001")
+    predicted = [row.prediction for row in workflow.predict(stored_t5x_run)]
+    assert predicted == [row["prediction"] for row in rows(stored)]
+    status, table, errors = d3st("report", "run", "--out=report")
+    assert (status, "| 1 |" in table, "has no predictions" in errors) == (0, True, False)
+
+
+def test_a_released_t5x_runs_config_resumes_it_under_t5xs_own_script(real_t5x, stored_t5x_run):
+    assert "from d3st_jax.cli import t5x_parts" in (stored_t5x_run / "config.gin").read_text()
+    real_t5x("-m", "t5x.train", "--gin_file=run/config.gin", "--gin.TRAIN_STEPS=4")
+    assert max(checkpoints(stored_t5x_run)) == 4

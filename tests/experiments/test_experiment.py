@@ -1,3 +1,4 @@
+import runpy
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import d3st_jax
 from d3st_jax.data.batches import LENGTH_BUCKETS
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import Experiment
+from d3st_jax.experiments.macros import SHARED
+from d3st_jax.families import get_family
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.search.records import Search
 from d3st_jax.families.t5.trainer import Objective
@@ -105,3 +108,17 @@ def test_mistakes_are_named_with_their_place(tmp_path, text, message):
     (tmp_path / "bad.gin").write_text(text)
     with pytest.raises(InputError, match=message):
         Experiment.read([str(tmp_path / "bad.gin")])
+
+
+def test_the_files_of_defaults_are_those_of_the_declarations():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "write_defaults.py"))
+    for name in script["FILES"]:
+        assert (GIN / name).read_text() == script["text_of"](name), "Run scripts/write_defaults.py"
+    files = [f"gin/{name}" for name in script["FILES"]]
+    for engine in ("builtin", "t5x"):
+        assert Experiment.read(files, engine=engine) == Experiment.read([], engine=engine)
+
+
+@pytest.mark.parametrize("name", ["t5", "trade"])
+def test_a_familys_shared_macros_are_optional_ones(name):
+    assert all(SHARED[macro].optional for macro in get_family(name).shared_macros)

@@ -47,13 +47,17 @@ def test_a_perfect_model_finds_every_service(withhold, variant):
     (scores,) = score_rows(examples.corpus, "test", rows).variants.values()
     assert scores.signature["gold_service"].startswith("withheld, among the dialogue's")
     assert scores.measured.metrics["#ALL_SERVICES"]["active_intent_accuracy"] == 1
+    assert scores.measured.figures["service_accuracy"].value == 1
 
 
 def test_a_missed_turn_is_scored_on_the_kept_state(withhold):
-    rows, counts, *_ = withhold(trained_idle=True, silent_turn=2)
+    rows, counts, _, examples = withhold(trained_idle=True, silent_turn=2)
     before = {(r.dialogue_id, r.service): r.prediction for r in rows if r.turn == 0}
     missed = [r for r in rows if r.turn == 2 and (r.dialogue_id, r.service) in before]
     assert counts.missed >= len(missed) > 0
+    share = score_rows(examples.corpus, "test", rows).summary()["service_accuracy"]
+    assert share == pytest.approx(counts.right / counts.turns)
+    assert share < 1
     for row in missed:
         kept = before[row.dialogue_id, row.service].partition("[req_slots]")[0]
         assert row.prediction == f"{kept}[req_slots]"
@@ -74,3 +78,12 @@ def test_claiming_every_service_is_counted_against_a_model(withhold):
 def test_settings_that_withhold_nothing_are_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         check_candidates(*arguments)
+
+
+def test_other_services_join_the_dialogues_own(withhold):
+    asked = {}
+    for candidates in ("dialogue", "dialogue+3"):
+        rows, _, decoder, _ = withhold(candidates=candidates)
+        asked[candidates] = sum(map(len, decoder.calls))
+    assert asked["dialogue+3"] > asked["dialogue"]
+    assert "three of other domains" in rows[0].recipe["gold_service"]
