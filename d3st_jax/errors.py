@@ -34,10 +34,7 @@ def check_at_least(what: str, value: float | None, lowest: float) -> None:
 def check_version(place: object, key: str, version: int, newest: int) -> None:
     """Refuses what a later release stored, whose layout this one may misread."""
     if version > newest:
-        raise InputError(
-            f"{place} has {key} {version}, but this release reads up to version {newest}. "
-            "Upgrade d3st-jax."
-        )
+        raise InputError(f"{place} has {key} {version}, from a later release. Upgrade d3st-jax.")
 
 
 def check_name_free(what: str, cls: Any, holder: object | None) -> None:

@@ -384,6 +384,7 @@ def test_python_calls_t5x_again_and_again(real_t5x, t5x_run, tmp_path, monkeypat
 def stored_t5x_run(tiny_sgd, tmp_path, monkeypatch):
     """A run that release 0.1.0 trained and decoded on T5X, in the working folder."""
     shutil.copytree(Path(__file__).parents[1] / "fixtures/stored/t5x-0.1.0", tmp_path / "run")
+    shutil.copy(tmp_path / "run" / "spiece.model", tmp_path)
     (tmp_path / "sgd").symlink_to(tiny_sgd)
     monkeypatch.chdir(tmp_path)
     return Path("run")
