@@ -14,7 +14,7 @@ seqio = pytest.importorskip("seqio")
 import tensorflow as tf  # noqa: E402
 
 from d3st_jax import tasks  # noqa: E402
-from d3st_jax.families.t5.store import read_card  # noqa: E402
+from d3st_jax.families.card import read_card  # noqa: E402
 from d3st_jax.prompts.rows import Row  # noqa: E402
 
 RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
