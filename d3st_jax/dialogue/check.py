@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from d3st_jax.dialogue.corpus import Corpus, Problem
-from d3st_jax.dialogue.records import DONTCARE, USER, Dialogue, Frame, Record, Service, Slot, Turn
+from d3st_jax.dialogue.records import (
+    DONTCARE,
+    USER,
+    Dialogue,
+    Frame,
+    Record,
+    Service,
+    Slot,
+    Turn,
+    is_blank,
+)
 from d3st_jax.dialogue.releases import blob_hash, public_releases
 from d3st_jax.errors import InputError
 from d3st_jax.files import read_text
@@ -44,8 +54,8 @@ def check_split(corpus: Corpus, split: str) -> SplitCheck:
         services = corpus.services(split)
         dialogues, problems = corpus.inspect(split)
     except InputError as error:
-        return SplitCheck(split=split, problems=(_unreadable(error),))
-    found = [*problems, *_variant_problems(corpus, split)]
+        return SplitCheck(split=split, problems=(_unreadable(error), *corpus.strays()))
+    found = [*problems, *corpus.strays()]
     slots = {name: {s.name: s for s in service.slots} for name, service in services.items()}
     found += _schema_problems(services, f"{split} schema")
     for dialogue in dialogues:
@@ -77,14 +87,6 @@ def _in_release(corpus: Corpus, split: str) -> int | None:
     schema = read_text(corpus.path / split / "schema.json").encode()
     is_sgd = blob_hash(schema) == release.blobs[f"{split}/schema.json"]
     return release.dialogues[split] if is_sgd else None
-
-
-def _variant_problems(corpus: Corpus, split: str) -> Iterator[Problem]:
-    for variant in corpus.variants(split):
-        try:
-            corpus.services(split, variant)
-        except InputError as error:
-            yield _unreadable(error)
 
 
 def _schema_problems(services: Mapping[str, Service], place: str) -> Iterator[Problem]:
@@ -120,7 +122,7 @@ def _dialogue_problems(
 
 
 def _turn_problems(turn: Turn, previous: Turn | None) -> _Found:
-    if not turn.utterance.strip():
+    if is_blank(turn.utterance):
         yield "empty utterance", f"the {turn.speaker.lower()} says nothing."
     if previous is not None and previous.speaker == turn.speaker:
         yield "speaker repeats", f"the {turn.speaker.lower()} also spoke the turn before."

@@ -6,6 +6,7 @@ from pathlib import Path
 from d3st_jax.dialogue.corpus import SPLITS, Corpus
 from d3st_jax.dialogue.multiwoz import FOLDERS, MultiwozCorpus
 from d3st_jax.dialogue.sgd import SgdCorpus, dialogue_files
+from d3st_jax.dialogue.strays import strays
 from d3st_jax.errors import InputError, check_choice
 
 KINDS = ("sgd", "multiwoz")
@@ -61,6 +62,8 @@ def find_corpora(path: str | Path) -> list[Corpus]:
             f"{path} looks like one split. Name the folder above it, in which splits are folders "
             "named train, dev and test."
         )
+    if misnamed := next(strays(path), None):
+        raise InputError(f"{path} holds no corpus. {misnamed}")
     raise InputError(
         f"{path} holds no corpus. SGD's layout has train, dev or test folders with schema.json and "
         "dialogues_*.json; MultiWOZ 2.1 and 2.4 have data.json. `d3st data download --out DIR` "

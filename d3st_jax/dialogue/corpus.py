@@ -91,6 +91,10 @@ class Corpus(abc.ABC):
     def split(self, split: str, variant: str | None = None) -> Split:
         """Reads a split's dialogues, with their labels under the variant's names."""
 
+    def strays(self) -> tuple[Problem, ...]:
+        """Lists the files and folders that look like data, but are not read."""
+        return ()
+
     def inspect(self, split: str) -> tuple[tuple[Dialogue, ...], tuple[Problem, ...]]:
         """Reads as much of a split as can be read, and lists the problems met on the way."""
         return self.split(split).dialogues, ()

@@ -17,6 +17,7 @@ import msgspec
 from d3st_jax.dialogue import multiwoz_labels as labels
 from d3st_jax.dialogue.corpus import SPLITS, Corpus, Problem, refuse_fatal, separate, split_name
 from d3st_jax.dialogue.multiwoz_labels import SERVICE, Acts
+from d3st_jax.dialogue.reading import UNREAD_KEY, Reader, warn
 from d3st_jax.dialogue.records import (
     SYSTEM,
     USER,
@@ -28,7 +29,8 @@ from d3st_jax.dialogue.records import (
     State,
     Turn,
 )
-from d3st_jax.dialogue.sgd import dialogue_files, repeated_id
+from d3st_jax.dialogue.sgd import WRONG_TURN, dialogue_files, over_the_limit, repeated_id
+from d3st_jax.dialogue.strays import strays
 from d3st_jax.errors import InputError, check_choice, suggest
 from d3st_jax.files import parse_json, read_json, read_text
 
@@ -41,28 +43,40 @@ _logger = logging.getLogger(__name__)
 
 
 class _LogTurn(Record, frozen=True):
+    called = "turn"
+    unread_keys = ("span_info", "turn_id")
+
     text: str
     metadata: dict[str, labels.DomainState]
     dialog_act: Acts | str | None = None  # Absent, or a note such as "No Annotation".
 
 
 class _Log(Record, frozen=True):
+    unread_keys = ("goal",)
+
     log: tuple[_LogTurn, ...]
 
 
 class _Frame22(Record, frozen=True):
-    """Not a `Frame`, because a slot that is copied from another has a span without offsets."""
+    called = "frame"
+    unread_keys = ("service", "actions", "slots", *Frame.unread_keys)
 
     state: State | None = None
 
 
 class _Turn22(Record, frozen=True):
+    called = "turn"
+    unread_keys = Turn.unread_keys
+
     speaker: str
     utterance: str
     frames: tuple[_Frame22, ...]
 
 
 class _Dialogue22(Record, frozen=True):
+    called = "dialogue"
+    unread_keys = ("services",)
+
     dialogue_id: str
     turns: tuple[_Turn22, ...]
 
@@ -122,9 +136,11 @@ class MultiwozCorpus(Corpus):
         services = self.services(split, variant)
         if split not in self._dialogues:
             found = list(self._read(split))
-            self._dialogues[split] = dialogues = refuse_fatal(found)
-            kinds = collections.Counter(item.kind for item in found if isinstance(item, Problem))
-            if kinds:
+            dialogues, problems = refuse_fatal(found), separate(found)[1]
+            unread = [problem for problem in problems if problem.kind == UNREAD_KEY]
+            warn([*(() if self._dialogues else self.strays()), *unread])
+            self._dialogues[split] = dialogues
+            if kinds := collections.Counter(p.kind for p in problems if p.kind != UNREAD_KEY):
                 counts = "; ".join(f"{kind}: {count:,}" for kind, count in kinds.items())
                 _logger.info(
                     f"MultiWOZ {self.version} {split}: read {len(dialogues):,} dialogues "
@@ -133,6 +149,9 @@ class MultiwozCorpus(Corpus):
         return Split(
             name=split, services=services, dialogues=self._dialogues[split], variant=variant
         )
+
+    def strays(self) -> tuple[Problem, ...]:
+        return tuple(strays(self.path, one_schema=True)) if self.version == "2.2" else ()
 
     def inspect(self, split: str) -> tuple[tuple[Dialogue, ...], tuple[Problem, ...]]:
         return separate(self._read(split_name(split)))
@@ -162,10 +181,11 @@ class MultiwozCorpus(Corpus):
         )
 
     def _read(self, split: str) -> Iterator[Dialogue | Problem]:
-        empty = True
-        for item in self._read_files(split) if self.version == "2.2" else self._read_logs(split):
+        empty, reader = True, Reader()
+        for item in (self._read_files if self.version == "2.2" else self._read_logs)(split, reader):
             empty = empty and not (isinstance(item, Dialogue) or item.fatal)
             yield item
+        yield from reader.problems()
         if empty:
             detail = f"there are no {split} dialogues. {suggest('', self.splits())}"
             yield Problem("empty split", str(self.path), detail, fatal=True)
@@ -191,7 +211,7 @@ class MultiwozCorpus(Corpus):
         by_name = read_json(path, dict[str, msgspec.Raw])
         return path, {labels.dialogue_id(name): raw for name, raw in by_name.items()}
 
-    def _read_logs(self, split: str) -> Iterator[Dialogue | Problem]:
+    def _read_logs(self, split: str, reader: Reader) -> Iterator[Dialogue | Problem]:
         path = self._file(self.version, "data.json")
         acts_file = self._raw_acts() if self.version == "2.4" else None
         seen = set()
@@ -204,7 +224,7 @@ class MultiwozCorpus(Corpus):
                 yield repeated_id(place, path)
             seen.add(id_)
             try:
-                log = parse_json(str(raw, "utf-8"), _Log, place).log
+                log = reader.parse(str(raw, "utf-8"), _Log, place).log
                 acts = _acts_of(id_, *acts_file) if acts_file else _inline_acts(log)
             except InputError as error:
                 yield Problem("unreadable dialogue", "", str(error), fatal=True)
@@ -216,18 +236,19 @@ class MultiwozCorpus(Corpus):
                 detail = f"{_LISTS[split]} names {id_}, which is not here."
                 yield Problem("listed dialogue absent", str(path), detail)
 
-    def _read_files(self, split: str) -> Iterator[Dialogue | Problem]:
+    def _read_files(self, split: str, reader: Reader) -> Iterator[Dialogue | Problem]:
         acts_file = self._raw_acts()
         files_by_id: dict[str, Path] = {}
         for path in dialogue_files(self.path / split):
             try:
-                for source in read_json(path, list[_Dialogue22]):
+                for source in reader.read(path, list[_Dialogue22]):
                     id_ = labels.dialogue_id(source.dialogue_id)
                     place = f"{path}, dialogue {source.dialogue_id}"
                     if id_ in files_by_id:
                         yield repeated_id(place, files_by_id[id_])
                     files_by_id[id_] = path
                     turns = _from_turns(source.turns, _acts_of(id_, *acts_file), place)
+                    yield from _system_states(source.turns, place)
                     yield from self._dialogue(id_, turns, place)
             except InputError as error:
                 yield Problem("unreadable file", "", str(error), fatal=True)
@@ -244,7 +265,9 @@ class MultiwozCorpus(Corpus):
             actions = labels.read_actions(turn.acts, self._domains, self.version == "2.1")
             frame = Frame(SERVICE, turn.state, actions)
             turns.append(Turn(SYSTEM if turn.state is None else USER, turn.utterance, (frame,)))
-        yield Dialogue(id_, tuple(turns), (SERVICE,))
+        dialogue = Dialogue(id_, tuple(turns), (SERVICE,))
+        yield from over_the_limit(dialogue, place)
+        yield dialogue
 
 
 def _read_ids(path: Path) -> list[str]:
@@ -294,10 +317,18 @@ def _log_problems(log: Sequence[_LogTurn], place: str) -> Iterator[Problem]:
                 if turn.metadata
                 else "this is a system's place in the log, but it has no metadata: no state."
             )
-            yield Problem("state on the wrong turn", f"{place}, turn {number}", detail)
+            yield Problem(WRONG_TURN, f"{place}, turn {number}", detail)
     if len(log) % 2:
         detail = "no reply follows to hold its state, so the turn is left out."
         yield Problem("unlabelled last turn", f"{place}, turn {len(log) - 1}", detail)
+
+
+def _system_states(turns: Sequence[_Turn22], place: str) -> Iterator[Problem]:
+    for number, turn in enumerate(turns):
+        is_system = turn.speaker.strip().upper() == SYSTEM
+        if is_system and any(frame.state and frame.state.slot_values for frame in turn.frames):
+            detail = "the system's state is not read. Only a user's is."
+            yield Problem(WRONG_TURN, f"{place}, turn {number}", detail)
 
 
 def _from_turns(turns: Sequence[_Turn22], acts: Mapping[int, Acts], place: str) -> list[_Said]:

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from d3st_jax.dialogue.reading import Reader, warn
 from d3st_jax.dialogue.records import Action, Record, Service, Slot, State
 from d3st_jax.dialogue.schemas import repeated
 from d3st_jax.errors import InputError, suggest
-from d3st_jax.files import read_json
 
 SERVICE = "multiwoz"
 
@@ -117,21 +117,28 @@ def read_actions(acts: Acts, domains: Collection[str], abbreviated: bool) -> tup
 
 
 class _SchemaSlot(Record, frozen=True):
+    called = "slot"
+    unread_keys = ("description",)
+
     name: str
     is_categorical: bool
     possible_values: tuple[str, ...] = ()
 
 
 class _SchemaDomain(Record, frozen=True):
+    called = "service"
+    unread_keys = ("service_name", "description", "intents")
+
     slots: tuple[_SchemaSlot, ...]
 
 
 def read_service(descriptions: Path, schema: Path, wording: int) -> Service:
     """Joins 2.1's descriptions (each slot's at position `wording`) to 2.2's options."""
-    described = read_json(descriptions, dict[str, tuple[str, ...]])
+    reader = Reader()
+    described = reader.read(descriptions, dict[str, tuple[str, ...]])
     if twice := repeated(map(slot_name, described)):
         raise InputError(f"{descriptions} describes {twice[0]} under two names. Remove one.")
-    domains = read_json(schema, list[_SchemaDomain])
+    domains = reader.read(schema, list[_SchemaDomain])
     known = {slot_name(slot.name): slot for domain in domains for slot in domain.slots}
     slots = []
     for key, wordings in described.items():
@@ -141,6 +148,8 @@ def read_service(descriptions: Path, schema: Path, wording: int) -> Service:
             raise InputError(f"{descriptions}: {key!r} is not in {schema}. {suggest(name, known)}")
         if len(wordings) <= wording:
             raise InputError(f"{descriptions}: {key!r} has no description {wording + 1}. Add one.")
+        if known[name].is_categorical and not known[name].possible_values:
+            raise InputError(f"{schema}: {name} is categorical, but has no possible_values.")
         slots.append(
             Slot(
                 name=name,
@@ -152,4 +161,5 @@ def read_service(descriptions: Path, schema: Path, wording: int) -> Service:
         )
     if not slots:
         raise InputError(f"{descriptions} describes no slots. Download it again.")
+    warn(reader.problems())
     return Service(name=SERVICE, slots=tuple(slots))

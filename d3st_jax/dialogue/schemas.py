@@ -7,21 +7,27 @@ from typing import Any
 
 import msgspec
 
+from d3st_jax.dialogue.corpus import Problem
+from d3st_jax.dialogue.reading import Reader, plain_json, warn
 from d3st_jax.dialogue.records import NO_INTENT, Intent, Service, Slot
-from d3st_jax.errors import InputError, suggest
-from d3st_jax.files import read_json
+from d3st_jax.errors import InputError
+from d3st_jax.files import read_text
 
 _OneService = Service | Mapping[str, Any]
 # A file's path, one service or several.
 Schema = str | Path | _OneService | Sequence[_OneService]
 
-# SGD has these, and no prompt uses them.
-_UNUSED_INTENT_KEYS = ("is_transactional", "required_slots", "optional_slots", "result_slots")
-
 
 def read_schema(path: Path) -> dict[str, Service]:
     """Reads one service or a list of them, and gives them by name in the file's order."""
-    return _services(read_json(path, object), str(path))
+    services, problems = inspect_schema(path)
+    warn(problems)
+    return services
+
+
+def inspect_schema(path: Path) -> tuple[dict[str, Service], list[Problem]]:
+    """Does the same, but lists the keys that it does not read, and logs nothing."""
+    return _services(plain_json(read_text(path), str(path)), str(path))
 
 
 def load_schema(schema: Schema) -> dict[str, Service]:
@@ -35,78 +41,28 @@ def load_schema(schema: Schema) -> dict[str, Service]:
             "The schema holds something that JSON could not. Give a path, a dictionary in SGD's "
             "layout, a Service, or a list of dictionaries or Services."
         ) from None
-    return _services(plain, "The schema")
+    services, problems = _services(plain, "The schema")
+    warn(problems)
+    return services
 
 
-def _services(schema: object, source: str) -> dict[str, Service]:
+class _Written(Service, frozen=True, kw_only=True):
+    """A service may be written with intents alone."""
+
+    slots: tuple[Slot, ...] = ()
+
+
+def _services(schema: object, source: str) -> tuple[dict[str, Service], list[Problem]]:
     entries = schema if isinstance(schema, list | tuple) else [schema]
     if not entries:
         raise InputError(f"{source} lists no services. Add at least one.")
-    services = [
-        _service(entry, _place(source, "service", number, entry, "service_name"))
-        for number, entry in enumerate(entries, start=1)
-    ]
+    reader = Reader()
+    written = reader.convert(entries, list[_Written], source)
+    services = [Service(**msgspec.structs.asdict(each)) for each in written]
     _check_names([service.name for service in services], "service", source)
-    return {service.name: service for service in services}
-
-
-def _place(parent: str, what: str, number: int, entry: object, name_key: str = "name") -> str:
-    name = entry.get(name_key) if isinstance(entry, dict) else None
-    is_named = isinstance(name, str) and name.strip()
-    return f"{parent}, {what} {name if is_named else f'number {number}'}"
-
-
-def _service(entry: object, place: str) -> Service:
-    fields = {"slots": (), **_known_fields(entry, Service, place)}
-    for key, read in (("slots", _slot), ("intents", _intent)):
-        if isinstance(items := fields.get(key), list | tuple):
-            fields[key] = [
-                read(item, _place(place, key.removesuffix("s"), number, item))
-                for number, item in enumerate(items, start=1)
-            ]
-    service: Service = _convert(fields, Service, place)
-    _check_service(service, place)
-    return service
-
-
-def _slot(entry: object, place: str) -> Slot:
-    fields = _known_fields(entry, Slot, place)
-    if isinstance(values := fields.get("possible_values"), list | tuple):
-        # As SGD spells its own: "2" and "True".
-        fields["possible_values"] = [str(v) if isinstance(v, int | float) else v for v in values]
-        if values and "is_categorical" not in fields:
-            raise InputError(
-                f"{place} has possible_values, but no is_categorical. Set it to true if they are "
-                "the only options, or to false if they are just examples."
-            )
-    return _convert(fields, Slot, place)
-
-
-def _intent(entry: object, place: str) -> Intent:
-    return _convert(_known_fields(entry, Intent, place, _UNUSED_INTENT_KEYS), Intent, place)
-
-
-def _known_fields(
-    entry: object, kind: type[msgspec.Struct], place: str, unused: Sequence[str] = ()
-) -> dict[str, Any]:
-    """Refuses a misspelt key, which would leave its field at the default. Null means absent."""
-    known = [*kind.__struct_encode_fields__, *unused]
-    if not isinstance(entry, dict):
-        raise InputError(f'{place} is not an object. Write it as {{"{known[0]}": ..., ...}}.')
-    for key in map(str, entry):
-        if key not in known and not key.startswith("_"):
-            raise InputError(
-                f"{place}: unknown key {key!r}. {suggest(key, known)} "
-                "A key of your own must start with an underscore."
-            )
-    return {key: value for key, value in entry.items() if key in known and value is not None}
-
-
-def _convert(fields: dict[str, Any], kind: type, place: str) -> Any:
-    try:
-        return msgspec.convert(fields, kind)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{place}: {error}. Correct that entry.") from None
+    for service in services:
+        _check_service(service, f"{source}, service {service.name}")
+    return {service.name: service for service in services}, reader.problems()
 
 
 def _check_service(service: Service, place: str) -> None:

@@ -1,21 +1,36 @@
 """Reads any folder in the layout of the Schema-Guided Dialogue dataset (Rastogi et al., 2020)."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from d3st_jax.dialogue.corpus import SPLITS, Corpus, Problem, refuse_fatal, separate, split_name
-from d3st_jax.dialogue.records import NO_INTENT, USER, Dialogue, Service, Split, State, Turn
-from d3st_jax.dialogue.schemas import read_schema, repeated
+from d3st_jax.dialogue.reading import Reader, warn
+from d3st_jax.dialogue.records import (
+    MAX_TURNS,
+    NO_INTENT,
+    USER,
+    Dialogue,
+    Service,
+    Split,
+    State,
+    Turn,
+)
+from d3st_jax.dialogue.releases import blob_hash, public_releases
+from d3st_jax.dialogue.schemas import inspect_schema, repeated
+from d3st_jax.dialogue.strays import DIALOGUE_FILES, strays
 from d3st_jax.dialogue.variants import match_names, rename_dialogue
 from d3st_jax.errors import InputError, suggest
-from d3st_jax.files import read_json
+from d3st_jax.files import parse_json, read_text
 
 _Names = Mapping[str, tuple[frozenset[str], frozenset[str]]]  # Each service's slots and intents.
+
+WRONG_TURN = "state on the wrong turn"
 
 
 def dialogue_files(folder: Path) -> list[Path]:
     """Lists a split's files of dialogues, in the order in which they are read."""
-    return sorted(folder.glob("dialogues*.json"))
+    return sorted(folder.glob(DIALOGUE_FILES))
 
 
 class SgdCorpus(Corpus):
@@ -30,6 +45,7 @@ class SgdCorpus(Corpus):
         super().__init__(path)
         self._schemas: dict[Path, Mapping[str, Service]] = {}
         self._splits: dict[tuple[str, str | None], Split] = {}
+        self._unread_keys: dict[Path, list[Problem]] = {}
 
     def splits(self) -> tuple[str, ...]:
         return tuple(split for split in SPLITS if dialogue_files(self.path / split))
@@ -42,7 +58,7 @@ class SgdCorpus(Corpus):
         split = split_name(split)
         path = self._schema_path(split, variant)
         if path not in self._schemas:
-            services = read_schema(path)
+            services, self._unread_keys[path] = inspect_schema(path)
             if variant is not None:
                 match_names(self.services(split), services, str(path))
             self._schemas[path] = services
@@ -53,23 +69,40 @@ class SgdCorpus(Corpus):
         if (split, variant) not in self._splits:
             services = self.services(split, variant)
             if variant is None:
-                dialogues = refuse_fatal(self._read(split))
+                found = list(self._read(split))
+                dialogues = refuse_fatal(found)
+                warn([*(() if self._splits else self.strays()), *separate(found)[1]])
             else:
                 names = match_names(self.services(split), services)
                 dialogues = tuple(rename_dialogue(d, names) for d in self.split(split).dialogues)
+                warn(self._unread_keys[self._schema_path(split, variant)])
             self._splits[split, variant] = Split(
                 name=split, services=services, dialogues=dialogues, variant=variant
             )
         return self._splits[split, variant]
 
+    def strays(self) -> tuple[Problem, ...]:
+        return tuple(strays(self.path))
+
     def inspect(self, split: str) -> tuple[tuple[Dialogue, ...], tuple[Problem, ...]]:
-        return separate(self._read(split_name(split)))
+        dialogues, problems = separate(self._read(split := split_name(split)))
+        for variant in self.variants(split):
+            try:
+                self.services(split, variant)
+                problems += tuple(self._unread_keys[self._schema_path(split, variant)])
+            except InputError as error:
+                problems += (Problem("unreadable file", "", str(error), fatal=True),)
+        return dialogues, problems
 
     def _schema_path(self, split: str, variant: str | None) -> Path:
         if not (self.path / split).is_dir():
-            raise InputError(f"{self.path} has no {split} folder. {suggest(split, self.splits())}")
+            remedy = " ".join([suggest(split, self.splits()), *map(str, self.strays()[:3])])
+            raise InputError(f"{self.path} has no {split} folder. {remedy}")
         if variant is None:
-            return self.path / split / "schema.json"
+            if not (path := self.path / split / "schema.json").exists():
+                found = " ".join(map(str, self.strays()[:3]))
+                raise InputError(f"{path} is missing. {found or 'Each split needs its own.'}")
+            return path
         if variant not in (variants := self.variants(split)):
             remedy = (
                 suggest(variant, variants)
@@ -83,12 +116,15 @@ class SgdCorpus(Corpus):
         return self.path / "sgd_x" / "data" / variant / split / "schema.json"
 
     def _read(self, split: str) -> Iterator[Dialogue | Problem]:
-        names = _names(self.services(split))
+        names, reader = _names(self.services(split)), Reader()
+        yield from self._unread_keys[self._schema_path(split, None)]
         files_by_id: dict[str, Path] = {}
+        is_readable = True
         for path in dialogue_files(self.path / split):
             try:
-                dialogues = read_json(path, list[Dialogue])
+                dialogues = _read_file(path, reader)
             except InputError as error:
+                is_readable = False
                 yield Problem("unreadable file", "", str(error), fatal=True)
                 continue
             for dialogue in dialogues:
@@ -96,13 +132,35 @@ class SgdCorpus(Corpus):
                 if dialogue.id in files_by_id:
                     yield repeated_id(place, files_by_id[dialogue.id])
                 files_by_id[dialogue.id] = path
+                yield from over_the_limit(dialogue, place)
                 for number, turn in enumerate(dialogue.turns):
                     for kind, detail in _faults(turn, names):
-                        yield Problem(kind, f"{place}, turn {number}", detail, fatal=True)
+                        yield Problem(kind, f"{place}, turn {number}", detail, kind != WRONG_TURN)
                 yield dialogue
-        if not files_by_id:
-            detail = "there are no dialogues. List them in dialogues_001.json."
+        yield from reader.problems()
+        if is_readable and not files_by_id:
+            found = " ".join(map(str, self.strays()[:3]))
+            detail = f"there are no dialogues. {found or 'List them in dialogues_001.json.'}"
             yield Problem("empty split", str(self.path / split), detail, fatal=True)
+
+
+def _read_file(path: Path, reader: Reader) -> list[Dialogue]:
+    text = read_text(path)
+    # A file of the release has no key to remark on, and hashing it is far quicker than looking.
+    is_released = blob_hash(text.encode()) in _released_files()
+    return (parse_json if is_released else reader.parse)(text, list[Dialogue], str(path))
+
+
+@functools.cache
+def _released_files() -> frozenset[str]:
+    return frozenset(public_releases()["sgd"].blobs.values())
+
+
+def over_the_limit(dialogue: Dialogue, place: str) -> Iterator[Problem]:
+    """Yields the problem of a dialogue with too many turns, if it is one."""
+    if (count := len(dialogue.turns)) > MAX_TURNS:
+        detail = f"it has {count:,} turns, over the limit of {MAX_TURNS:,}. Split it."
+        yield Problem("dialogue too long", place, detail, fatal=True)
 
 
 def repeated_id(place: str, first: Path) -> Problem:
@@ -131,7 +189,8 @@ def _faults(turn: Turn, names: _Names) -> Iterator[tuple[str, str]]:
             remedy = suggest(service, names)
             yield "unknown service", f"service {service!r} is not in the schema. {remedy}"
         elif turn.speaker != USER:
-            continue
+            if frame.state is not None and frame.state != State():
+                yield WRONG_TURN, f"the system's state for {service} is not read. Only a user's is."
         elif frame.state is None:
             yield "missing state", f"the user's frame for {service} has no state. Add one."
         else:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from d3st_jax.dialogue.reading import Reader, warn
 from d3st_jax.dialogue.records import DONTCARE, USER, Dialogue, Frame, Service, Turn
 from d3st_jax.errors import InputError, check_choice
 from d3st_jax.files import parse_versioned, read_text
@@ -94,9 +95,9 @@ class _File(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 def read_demonstrations(path: Path, services: Mapping[str, Service]) -> Demonstrations:
     """Reads a file of demonstrations, and refuses one that does not fit the schema."""
-    found = parse_versioned(
-        read_text(path), _File, str(path), "demonstrations_version", DEMONSTRATIONS_VERSION
-    ).services
+    text, reader = read_text(path), Reader()
+    parse_versioned(text, msgspec.Raw, str(path), "demonstrations_version", DEMONSTRATIONS_VERSION)
+    found = reader.parse(text, _File, str(path)).services
     for name, demonstrations in found.items():
         place = str(path)
         try:
@@ -106,6 +107,7 @@ def read_demonstrations(path: Path, services: Mapping[str, Service]) -> Demonstr
                 _check(demonstration, services[name])
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
+    warn(reader.problems())
     return found
 
 

@@ -14,6 +14,8 @@ from d3st_jax.errors import check_choice, check_name_free
 class Demonstration(Record, frozen=True, forbid_unknown_fields=True):
     """One or a few turns, and the value that they give each of some slots."""
 
+    called = "demonstration"
+
     turns: tuple[Turn, ...]
     slot_values: dict[str, str]
 

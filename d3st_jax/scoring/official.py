@@ -10,6 +10,7 @@ import msgspec
 from d3st_jax import files
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.dialogue.multiwoz_labels import dialogue_id
+from d3st_jax.dialogue.reading import Reader, warn
 from d3st_jax.dialogue.records import USER, Dialogue, Frame, Record, Span, Split, State, Turn
 from d3st_jax.errors import InputError
 from d3st_jax.scoring.multiwoz_states import Convention, TurnRule
@@ -37,24 +38,35 @@ class _State(Record, frozen=True):
 
 
 class _Frame(Record, frozen=True):
+    called = "frame"
+    unread_keys = ("actions", "metrics", *Frame.unread_keys)
+
     service: str
     state: _State | None = None
     slots: tuple[Span, ...] | None = None
 
 
 class _Turn(Record, frozen=True):
+    called = "turn"
+    unread_keys = Turn.unread_keys
+
     speaker: str
     utterance: str | None = None
     frames: tuple[_Frame, ...] = ()
 
 
 class _Hypothesis(Record, frozen=True):
+    called = "dialogue"
+
     services: tuple[str, ...]
     turns: tuple[_Turn, ...]
     dialogue_id: str | None = None
 
 
 class _MultiwozTurn(Record, frozen=True):
+    called = "user turn"
+    unread_keys = ("response", "active_domains")
+
     state: dict[str, dict[str, str]]
 
 
@@ -65,11 +77,13 @@ def parse_official(
 
     Without a `variant`, an SGD file's is told from its services' names.
     """
+    reader = Reader()
     if corpus.kind == "multiwoz":
-        frames = dict(_multiwoz_frames(text, place, corpus.split(split, variant)))
+        frames = dict(_multiwoz_frames(reader, text, place, corpus.split(split, variant)))
+        warn(reader.problems())
         return Predictions(frames=frames, variant=variant, official=True)
     kind: Any = list[_Hypothesis] | dict[str, _Hypothesis]
-    parsed = _parse(text, kind, place, "SGD's hypotheses, a list of dialogues")
+    parsed = _parse(reader, text, kind, place, "SGD's hypotheses, a list of dialogues")
     named = (
         list(parsed.items()) if isinstance(parsed, dict) else [(h.dialogue_id, h) for h in parsed]
     )
@@ -82,12 +96,13 @@ def parse_official(
     frames = {}
     for gold, hypothesis, where in _with_gold(named, corpus.split(split, variant), place):
         frames |= _not_empty(dict(_sgd_frames(gold, hypothesis, where)), gold, where)
+    warn(reader.problems())
     return Predictions(frames=frames, variant=variant, official=True)
 
 
-def _parse(text: str, kind: type[_T], place: str, layout: str) -> _T:
+def _parse(reader: Reader, text: str, kind: type[_T], place: str, layout: str) -> _T:
     try:
-        return files.parse_json(text, kind, place)
+        return reader.parse(text, kind, place)
     except InputError as error:
         raise InputError(
             f"{error} The file was read as {layout}; predictions rows go one a line."
@@ -151,12 +166,13 @@ def _sgd_frames(
                 yield key, Frame(frame.service, state, spans=frame.slots)
 
 
-def _multiwoz_frames(text: str, place: str, split: Split) -> Iterator[tuple[FrameKey, Frame]]:
+def _multiwoz_frames(
+    reader: Reader, text: str, place: str, split: Split
+) -> Iterator[tuple[FrameKey, Frame]]:
     layout = "the MultiWOZ evaluator's input, a list of turns under each dialogue's id"
-    parsed = _parse(text, dict[str, msgspec.Raw], place, layout)
-    named = [(dialogue_id(name), raw) for name, raw in parsed.items()]
-    for gold, raw, where in _with_gold(named, split, place):
-        turns = _parse(str(raw, "utf-8"), list[_MultiwozTurn], where, layout)
+    parsed = _parse(reader, text, dict[str, list[_MultiwozTurn]], place, layout)
+    named = [(dialogue_id(name), turns) for name, turns in parsed.items()]
+    for gold, turns, where in _with_gold(named, split, place):
         keys = [key for key, _, _ in gold_frames(gold)]
         _check_length(len(turns), len(keys), "user turns", where)
         frames = {}

@@ -12,6 +12,7 @@ import msgspec
 from d3st_jax import files
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.dialogue.reading import Reader, warn
 from d3st_jax.dialogue.records import Record
 from d3st_jax.errors import InputError, check_choice, check_version
 from d3st_jax.prompts.format import format_names
@@ -188,13 +189,15 @@ def _joined(earlier: Predictions | None, part: Predictions, path: Path) -> Predi
 def _rows(text: str, path: Path) -> Iterator[Row]:
     if not text or text.isspace():
         raise InputError(f"{path} is empty, but should hold a row a line. Write it again.")
+    reader = Reader()
     # Not splitlines(), which also breaks at characters that JSON strings may hold.
     for number, line in enumerate(text.split("\n"), start=1):
         if line.strip():
-            yield _row(line, f"{path}, line {number}")
+            yield _row(reader, line, f"{path}, line {number}")
+    warn(reader.problems())
 
 
-def _row(text: str, place: str) -> Row:
+def _row(reader: Reader, text: str, place: str) -> Row:
     line = files.parse_json(text, _Line, place)
     prediction = line.prediction
     if prediction is None:
@@ -209,7 +212,7 @@ def _row(text: str, place: str) -> Row:
         line = files.parse_json(text, _Line, place := f"{place}, inputs.row")
     # The version comes first, since a later layout need not parse as this one.
     check_version(place, "row_version", line.row_version or 0, ROW_VERSION)
-    row = files.parse_json(text, Row, place)
+    row = reader.parse(text, Row, place)
     try:
         check_choice("prompt format", row.format, format_names())
     except InputError as error:

@@ -7,6 +7,7 @@ from typing import Any
 from tqdm import tqdm
 
 from d3st_jax import files
+from d3st_jax.dialogue.reading import Reader
 from d3st_jax.dialogue.records import USER, Record, Turn
 from d3st_jax.errors import InputError
 from d3st_jax.tracking.tracker import Tracker
@@ -21,19 +22,42 @@ class Log(Record, frozen=True):
     dialogue_id: str | int | None = None
 
 
+class _Said(Record, frozen=True):
+    """A turn without its labels, which tracking does not use, and so must not refuse."""
+
+    called = "turn"
+
+    speaker: str
+    utterance: str
+
+    def __post_init__(self) -> None:
+        Turn(self.speaker, self.utterance)  # Refuses an unknown speaker, with its place.
+
+
+class _Written(Record, frozen=True):
+    called = "dialogue"
+
+    turns: tuple[_Said, ...]
+    dialogue_id: str | int | None = None
+
+
 def read_logs(path: Path) -> list[Log]:
     """Reads a dialogue a line, a JSON list of dialogues, or one dialogue."""
-    text = files.read_text(path)
+    text, reader = files.read_text(path), Reader(foreign=True)
     if text.lstrip().startswith("["):  # A list, as in SGD's own files.
-        logs = files.parse_json(text, list[Log], str(path))
+        found = reader.parse(text, list[_Written], str(path))
     elif text.lstrip().partition("\n")[0].strip() == "{":  # One dialogue, indented.
-        logs = [files.parse_json(text, Log, str(path))]
+        found = [reader.parse(text, _Written, str(path))]
     else:
-        logs = [
-            files.parse_json(line, Log, f"{path}, line {number}")
+        found = [
+            reader.parse(line, _Written, f"{path}, line {number}")
             for number, line in enumerate(text.split("\n"), start=1)
             if line.strip()
         ]
+    logs = [
+        Log(tuple(Turn(said.speaker, said.utterance) for said in each.turns), each.dialogue_id)
+        for each in found
+    ]
     if not any(turn.speaker == USER for log in logs for turn in log.turns):
         raise InputError(
             f"{path} has no user turn to track. Write a dialogue a line, as "

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from d3st_jax.dialogue.records import USER, Turn
+from d3st_jax.dialogue.records import USER, Turn, is_blank
 from d3st_jax.families.protocol import Answer, Ask, Follower
 from d3st_jax.families.states import History
 
@@ -29,11 +29,11 @@ class Followed(NamedTuple):
 
 def take_turns(follower: Follower, asks: Sequence[Ask]) -> list[Followed]:
     """Gives each conversation with its new states. A blank turn is about no service."""
-    is_blank = [not ask.history.turns[-1].utterance.strip() for ask in asks]
-    spoken = [ask for ask, blank in zip(asks, is_blank, strict=True) if not blank]
+    blanks = [is_blank(ask.history.turns[-1].utterance) for ask in asks]
+    spoken = [ask for ask, blank in zip(asks, blanks, strict=True) if not blank]
     answers = iter(follower.read(spoken) if spoken else ())
     followed = []
-    for ask, blank in zip(asks, is_blank, strict=True):
+    for ask, blank in zip(asks, blanks, strict=True):
         readings, addressed, cache = Answer({}, [], ask.cache) if blank else next(answers)
         followed.append(Followed(ask.history.with_readings(readings, addressed), cache))
     return followed

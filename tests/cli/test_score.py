@@ -206,9 +206,9 @@ def test_a_bad_hypothesis(refusal, tiny_sgd, spoil, message):
         ({"sng9202": [{"state": {}}] * 4}, "the corpus has 2 user turns"),
         (
             {"sng9202": [{"response": ""}]},
-            "dialogue sng9202: Object missing required field `state`",
+            "sng9202, user turn number 1: Object missing required field `state`",
         ),
-        ({"sng9202": [{"state": {"hotel": {"stars": 4}}}]}, "Expected `str`, got `int`"),
+        ({"sng9202": [{"state": {"hotel": {"stars": {"n": 4}}}}]}, "Expected `str`, got `object`"),
         ({"sng9202": [{"state": {}}] * 2, "SNG9202.json": []}, "there twice"),
         ({"sng9202": []}, "no turn has a predicted state"),
     ],

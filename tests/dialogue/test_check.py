@@ -65,7 +65,11 @@ def test_descriptions_that_a_prompt_cannot_tell_apart(sgd, editing):
 def test_a_misspelt_key_that_empties_every_state_is_noticed(sgd):
     path = sgd / "test/dialogues_001.json"
     path.write_text(path.read_text().replace("slot_values", "slotValues"))
-    assert [problem.kind for problem in found(sgd)] == ["no slot values"]
+    (problem,) = found(sgd)
+    assert problem.fatal
+    assert "Did you mean 'slot_values'?" in problem.detail
+    path.write_text(path.read_text().replace("slotValues", "belief"))
+    assert [problem.kind for problem in found(sgd)] == ["unread key", "no slot values"]
 
 
 def test_every_error_is_listed_not_just_the_first(sgd, editing):

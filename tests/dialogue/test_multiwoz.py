@@ -237,7 +237,7 @@ def test_one_split_is_read_without_parsing_the_others(multiwoz, editing):
     with editing(multiwoz / "MULTIWOZ2.4/data.json") as data:
         del data["SNG9003.json"]["log"][1]["text"]
     assert len(read(multiwoz, split="test")) == 8
-    with pytest.raises(InputError, match=r"data.json, dialogue SNG9003.json: .*`text`.*log\[1\]"):
+    with pytest.raises(InputError, match=r"data.json, dialogue SNG9003.json, turn 1: .*`text`"):
         read(multiwoz)
 
 

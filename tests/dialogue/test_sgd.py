@@ -74,8 +74,8 @@ def test_two_frames_for_one_service_are_refused(sgd, editing):
 def test_a_value_outside_a_list_is_not_read_as_letters(sgd, editing):
     with editing(sgd / "test/dialogues_001.json") as dialogues:
         frame(dialogues)["state"]["slot_values"]["destination"] = "Skye"
-    with pytest.raises(InputError, match=r"Expected `array`, got `str`.*turns\[2\]"):
-        SgdCorpus(sgd).split("test")
+    turn = SgdCorpus(sgd).split("test").dialogues[0].turns[2]
+    assert turn.frames[0].state.slot_values["destination"] == ("Skye",)
 
 
 def test_an_id_repeated_in_another_file_names_both(sgd):

@@ -109,7 +109,9 @@ def test_markers_in_an_utterance_stay_text(idle, vocabulary, text):
     assert special == [*vocabulary.encode("[user]"), EOS_ID]
 
 
-@pytest.mark.parametrize("utterance", ["", "  \n"])
+@pytest.mark.parametrize(
+    "utterance", ["", "  \n", "\x00", "\u200b\ufeff", "\u2060 \ufe0f", "\u3164", "\xad"]
+)
 @pytest.mark.parametrize("given", [None, ["Buses"]])
 def test_a_blank_turn_is_about_nothing_and_changes_no_value(eager, utterance, given):
     eager.user("To Leeds", ["Buses"], Buses=state("FindBus", stop="leeds"))
@@ -118,7 +120,7 @@ def test_a_blank_turn_is_about_nothing_and_changes_no_value(eager, utterance, gi
     assert len(eager.conversation.turns) == 2
 
 
-@pytest.mark.parametrize("utterance", ["🚌🚌", "\x00", "\u0301"])
+@pytest.mark.parametrize("utterance", ["🚌🚌", "\u0301"])
 def test_odd_utterances_are_turns_like_any_other(eager, utterance):
     eager.conversation.add_system(utterance)
     states = eager.user(utterance, ["Buses"], Buses=state("FindBus", stop="leeds"))

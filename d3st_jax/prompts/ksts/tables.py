@@ -8,6 +8,7 @@ import msgspec
 
 from d3st_jax import files
 from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.dialogue.reading import Reader, warn
 from d3st_jax.dialogue.records import Record, Service
 from d3st_jax.errors import InputError, suggest
 from d3st_jax.prompts.format import Ksts
@@ -77,7 +78,9 @@ def _read_file(path: Path, corpus: Corpus) -> KstTable:
             f"{path} is a list, but a table is an object with slots and intents. If it is a mined "
             "schema, name the folder that holds v1 to v5."
         )
-    content = files.parse_versioned(text, _TableFile, str(path), "table_version", TABLE_VERSION)
+    files.parse_versioned(text, msgspec.Raw, str(path), "table_version", TABLE_VERSION)
+    content = (reader := Reader()).parse(text, _TableFile, str(path))
+    warn(reader.problems())
     names = list(content.slots | content.intents)
     known = _by_any_name(corpus)
     _report_unknown_services(path, names, known)
