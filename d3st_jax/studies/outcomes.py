@@ -87,7 +87,7 @@ class SystemReader:
 
 def _settings(run: Path | None, predictions: Path | None) -> dict[str, Any]:
     """Gives how a system was trained and decoded, as far as either is recorded."""
-    settings = {}
+    settings: dict[str, Any] = {}
     if run and (run / CONFIG_FILE).exists():
         settings |= Experiment.saved(run / CONFIG_FILE).affecting("training", "stopping")
     if predictions and (decoding := decoding_of(predictions)):
