@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, TypeVar
 
+import msgspec
+
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.dialogue.records import MAIN_DOMAINS, Turn
 from d3st_jax.prompts.rows import Row
@@ -17,8 +19,14 @@ from d3st_jax.scoring.score import score_rows
 from d3st_jax.scoring.uncertainty import Figure
 
 _K = TypeVar("_K")
+_R = TypeVar("_R", bound=msgspec.Struct)
 
 MOST_WRONG_TURNS = 300
+# What is shown with each, so that a report's size does not grow with a dialogue's length.
+_MOST_TURNS = 30
+_MOST_ROWS = 10
+_MOST_CHARACTERS = 600
+_MOST_PROMPT_CHARACTERS = 4000
 # Later turns are so few that they are counted with this one.
 LAST_TURN = 12
 SERVICE_KINDS = ("seen", "unseen, in a seen domain", "unseen domain", "")
@@ -26,7 +34,7 @@ SERVICE_KINDS = ("seen", "unseen, in a seen domain", "unseen domain", "")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WrongTurn:
-    """A frame with mistakes, its dialogue so far, and the rows that the model answered."""
+    """A frame with mistakes, its dialogue's last turns, and the rows that the model answered."""
 
     frame: FrameResult
     mistakes: Sequence[Mistake]
@@ -138,9 +146,15 @@ def _sample(
     return [
         WrongTurn(
             frame=frame,
-            mistakes=found,
-            turns=dialogues[frame.dialogue_id].turns[: frame.turn + 1],
-            rows=_at_fault(by_frame[frame.dialogue_id, frame.turn, frame.service]),
+            mistakes=[_cut(mistake, "gold", "predicted") for mistake in found],
+            turns=[
+                _cut(turn, "utterance")
+                for turn in dialogues[frame.dialogue_id].turns[: frame.turn + 1][-_MOST_TURNS:]
+            ],
+            rows=[
+                _cut(row, "inputs", "targets", "prediction", most=_MOST_PROMPT_CHARACTERS)
+                for row in _at_fault(by_frame[frame.dialogue_id, frame.turn, frame.service])
+            ],
         )
         for frame, found in map(wrong.__getitem__, chosen)
     ]
@@ -148,4 +162,14 @@ def _sample(
 
 def _at_fault(rows: Sequence[Row]) -> Sequence[Row]:
     """Of a frame's rows for each slot, keeps those whose output is not the target."""
-    return [row for row in rows if row.prediction != row.targets] or rows[:1]
+    return [row for row in rows if row.prediction != row.targets][:_MOST_ROWS] or rows[:1]
+
+
+def _cut(record: _R, *fields: str, most: int = _MOST_CHARACTERS) -> _R:
+    """Takes the middle out of each long text, and says how much."""
+    shorter = {
+        name: f"{text[: most // 2]} [{len(text) - most:,} characters left out] {text[-most // 2 :]}"
+        for name in fields
+        if len(text := getattr(record, name) or "") > most
+    }
+    return msgspec.structs.replace(record, **shorter)
