@@ -1,12 +1,21 @@
 """The error for a user's mistake, and helpers that word it."""
 
 import difflib
+import re
 from collections.abc import Collection
 from typing import Any
+
+# Control characters but for tab and newline, and those that reorder the text around them.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
     """A mistake in a file, flag or setting. Commands print its message and exit with status 2."""
+
+
+def visible(text: str) -> str:
+    """Spells out the characters that a terminal would obey instead of showing."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def suggest(name: str, known: Collection[str]) -> str:

@@ -9,9 +9,10 @@ from d3st_jax.dialogue.check import SplitCheck, check_split
 from d3st_jax.dialogue.corpora import describe, find_corpora
 from d3st_jax.dialogue.corpus import Corpus, Problem, split_name
 from d3st_jax.dialogue.download import GITHUB, download
+from d3st_jax.dialogue.parts import corpus_files
 from d3st_jax.dialogue.releases import public_releases
 from d3st_jax.errors import InputError, check_choice
-from d3st_jax.files import write_json
+from d3st_jax.files import check_output, write_json
 
 _CHECK_VERSION = 1
 _SHOWN = 3
@@ -67,6 +68,7 @@ def _check(args: argparse.Namespace) -> None:
     results = []
     fatal: list[Problem] = []
     for corpus in find_corpora(args.data):
+        check_output(args.json, corpus_files(corpus))
         checks = _check_corpus(corpus, args.split)
         print(f"{corpus.path}: {describe(corpus)}")
         print(*_table(checks), *_problem_lines(checks, args.all), "", sep="\n", flush=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -44,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Leaves the tracker in `DIR/model`. Run again, it carries on from what is there."""
-    run_folder, model = args.out / "run", args.out / "model"
+    run_folder, model = (args.out.expanduser() / name for name in ("run", "model"))
     folders = [f"DATA_DIR={str(_SAMPLE)!r}", f"MODEL_DIR={str(run_folder)!r}"]
     experiment = Experiment.read(["d3st_jax/gin/sgd/demo.gin"], [*folders, *args.gin_bindings])
     if model.exists() and not run_folder.exists():
@@ -66,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     )
     print("\n".join([*_table(before, after), "", *_tracked_dialogue(model), ""]))
     print(f"The model is in {model}. Talk to it with:")
-    print(f"  d3st track {model} --schema {_SAMPLE / 'test' / 'schema.json'}")
+    schema = _SAMPLE / "test" / "schema.json"
+    print(" ", shlex.join(["d3st", "track", str(model), "--schema", str(schema)]))
     return 0
 
 

@@ -12,6 +12,7 @@ from d3st_jax.data.examples import decoding_examples, training_examples
 from d3st_jax.data.task_table import Task
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import split_name
+from d3st_jax.dialogue.parts import corpus_files, table_files
 from d3st_jax.errors import InputError, check_at_least
 from d3st_jax.prompts import format_names
 from d3st_jax.prompts.ksts.extraction import EXTRACTION_RULES
@@ -52,6 +53,8 @@ def run(args: argparse.Namespace) -> None:
     if args.epoch and split != "train":
         raise InputError("Only the train split is drawn anew each epoch. Drop --epoch.")
     corpus = open_corpus(args.data)
+    inputs = [*table_files(args.kst_table), args.demonstrations, *flags.module_files(args)]
+    files.check_output(args.out, [*inputs, *corpus_files(corpus)])
     task = _task(args, corpus.kind, training=split == "train")
     make = training_examples if split == "train" else decoding_examples
     examples = make(task, split, variant=args.variant, corpus=corpus)

@@ -1,6 +1,8 @@
 """The flags that several commands share."""
 
 import argparse
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from d3st_jax.errors import InputError
@@ -28,6 +30,16 @@ def import_modules(args: argparse.Namespace) -> None:
         import_user_module(module)
 
 
+def module_files(args: argparse.Namespace) -> list[str | None]:
+    """Gives the files of the modules that the flag names, once they are imported."""
+    return [getattr(sys.modules.get(module), "__file__", None) for module in args.import_module]
+
+
+def _folders(text: str) -> list[str]:
+    """Splits a list of folders at its commas, unless the whole of it names one."""
+    return [text] if Path(text).expanduser().is_dir() else list(filter(None, text.split(",")))
+
+
 def add_gin(parser: argparse.ArgumentParser) -> None:
     """Adds T5X's flags for gin."""
     parser.add_argument(
@@ -46,7 +58,8 @@ def add_gin(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--gin_search_paths",
-        type=lambda text: text.split(","),
+        type=_folders,
+        action="extend",
         default=[],
         metavar="DIR,...",
         help="more folders to look for gin files in",
@@ -62,7 +75,8 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
     seqio = parser.add_argument_group("SeqIO")
     seqio.add_argument(
         "--seqio_additional_cache_dirs",
-        type=lambda text: [folder for folder in text.split(",") if folder],
+        type=_folders,
+        action="extend",
         default=[],
         metavar="DIR,...",
         help="trains from what seqio_cache_tasks wrote there",

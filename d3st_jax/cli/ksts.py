@@ -10,7 +10,9 @@ from pathlib import Path
 from d3st_jax.data.grounding import attested_table, mine_table
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.dialogue.parts import corpus_files, table_files
 from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.files import check_output
 from d3st_jax.prompts.format import Ksts
 from d3st_jax.prompts.grounded import KSTS_PER_ITEM
 from d3st_jax.prompts.ksts.extraction import EXTRACTION_RULES
@@ -44,6 +46,7 @@ def run(args: argparse.Namespace) -> None:
     if args.from_table and args.left_out_domain is not None:
         raise InputError("--left_out_domain applies only to mining MultiWOZ. Drop it.")
     check_at_least("--count", args.count, 1)
+    check_output(args.out, [*table_files(args.from_table), *corpus_files(corpus)])
     origins: list[str] = []
     if args.from_table:
         table = attested_table(args.from_table, corpus, split)

@@ -1,6 +1,7 @@
 """The `d3st` command. A subcommand is a module with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import contextlib
 import importlib
 import logging
 import os
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from d3st_jax import __version__
+from d3st_jax.cli import terminal
 from d3st_jax.errors import InputError
 
 _COMMANDS = {
@@ -54,17 +56,22 @@ def _as_bindings(arguments: Sequence[str]) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status: 2 for a user's mistake."""
     arguments = _as_bindings(sys.argv[1:] if argv is None else argv)
+    terminal.set_encodings()
+    errors = terminal.Escaping(sys.stderr)
     progress = logging.getLogger("d3st_jax")
-    progress.handlers = [logging.StreamHandler(sys.stderr)]
+    progress.handlers = [logging.StreamHandler(errors)]
     progress.setLevel(logging.INFO)
     progress.propagate = False
     try:
         args = _parser(arguments[0] if arguments else None).parse_args(arguments)
-        return args.run(args) or 0
+        with contextlib.redirect_stdout(terminal.Escaping(sys.stdout)):
+            status = args.run(args) or 0
+        sys.stdout.flush()  # Results that a full disk refuses are no success.
+        return status
     except BrokenPipeError:
         return 141
     except (InputError, OSError) as error:
-        print(f"d3st: error: {error}", file=sys.stderr)
+        print(f"d3st: error: {error}", file=errors)
         return 2
     except KeyboardInterrupt:
         print("d3st: interrupted", file=sys.stderr)
@@ -87,4 +94,4 @@ def console() -> int:
     """Runs the command line of a process that does nothing else."""
     if sys.argv[1:2] in (["train"], ["infer"], ["eval"], ["demo"], ["study"]):
         use_huge_pages()
-    return main()
+    return terminal.finish(main())

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from d3st_jax.cli import flags
+from d3st_jax.files import check_output
 from d3st_jax.scoring.fuzzy import FUZZY_RULES
 from d3st_jax.scoring.reading import score_files
 
@@ -47,6 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     flags.import_modules(args)
+    for output in (args.json, args.official_out):
+        check_output(output, flags.module_files(args))
     scores, comparison = score_files(
         args.data,
         args.split,

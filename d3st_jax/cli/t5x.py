@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from d3st_jax import __version__
 from d3st_jax.cli import main as d3st
+from d3st_jax.cli import terminal
 from d3st_jax.engines.workflow import has_t5x
 
 
@@ -31,7 +32,7 @@ def console() -> int:
     """Runs the command line of a process that does nothing else."""
     if sys.argv[1:2] == ["train"]:
         d3st.use_huge_pages()
-    return main()
+    return terminal.finish(main())
 
 
 if __name__ == "__main__":

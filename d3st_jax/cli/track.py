@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 
 from d3st_jax import files
-from d3st_jax.cli import flags
+from d3st_jax.cli import flags, terminal
 from d3st_jax.dialogue.schemas import read_schema
-from d3st_jax.errors import InputError, check_at_least, suggest
+from d3st_jax.errors import InputError, check_at_least, suggest, visible
 from d3st_jax.experiments.modules import import_modules_of
+from d3st_jax.families.card import model_files
 from d3st_jax.families.states import ServiceState
 from d3st_jax.tracking.logs import read_logs, track_logs
 from d3st_jax.tracking.tracker import Conversation, Tracker
@@ -55,12 +56,9 @@ def run(args: argparse.Namespace) -> None:
             raise InputError("A chat writes no rows. Name a file of dialogues, or drop --out.")
         return _chat(_load(args, list(services.values())))
     dialogues = read_logs(args.dialogues)
-    if (
-        args.out
-        and args.out.exists()
-        and any(map(args.out.samefile, (args.dialogues, args.schema)))
-    ):
-        raise InputError(f"--out would replace the input {args.out}. Name another file.")
+    flags.import_modules(args)
+    files.check_output(args.out, [args.dialogues, args.schema, *flags.module_files(args)])
+    files.check_output(args.out, model_files(args.model))
     rows = track_logs(_load(args, list(services.values())), dialogues)
     if args.out:
         print(
@@ -89,10 +87,9 @@ def _load(args: argparse.Namespace, schema: Sequence[Any]) -> Tracker:
 
 
 def _chat(tracker: Tracker) -> None:
-    for stream in (sys.stdin, sys.stdout):  # One stray character should not end a conversation.
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    print(f"Tracking {', '.join(tracker.services)}. {_CHAT_HELP}", file=sys.stderr)
+    if isinstance(sys.stdin, io.TextIOWrapper):  # One stray byte should not end a conversation.
+        sys.stdin.reconfigure(encoding=terminal.encoding_for(sys.stdin), errors="replace")
+    print(visible(f"Tracking {', '.join(tracker.services)}. {_CHAT_HELP}"), file=sys.stderr)
     conversation = tracker.conversation()
     for line in _typed_lines():
         if line == "/quit":
@@ -105,7 +102,7 @@ def _chat(tracker: Tracker) -> None:
                 "".join(f"  {reply}\n" for reply in _answer(conversation, line)), end="", flush=True
             )
         except InputError as error:
-            print(error, file=sys.stderr)
+            print(visible(str(error)), file=sys.stderr)
 
 
 def _typed_lines() -> Iterator[str]:

@@ -1,7 +1,8 @@
 """The examples that an experiment validates on or decodes, on either engine."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -14,8 +15,8 @@ from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import DECODING_FILE, Experiment
 from d3st_jax.experiments.gin_files import Import
 from d3st_jax.experiments.modules import is_users
-from d3st_jax.families.card import best_checkpoint
-from d3st_jax.files import replacing
+from d3st_jax.families.card import CONFIG_FILE, best_checkpoint
+from d3st_jax.files import check_free, check_output, locked, replacing
 from d3st_jax.scoring.results import ORIGINAL
 
 PREDICTIONS_FILE = "predictions.jsonl"
@@ -46,6 +47,20 @@ def mean_figures(summaries: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """Gives a mixture's figures: the mean of those that all its tasks have."""
     shared = [name for name in summaries[0] if all(name in summary for summary in summaries)]
     return {name: sum(s[name] for s in summaries) / len(summaries) for name in shared}
+
+
+@contextlib.contextmanager
+def holding(
+    experiment: Experiment, folder: Path, names: Sequence[str], part: str = ""
+) -> Iterator[None]:
+    """Locks a folder for a decoding, unless it has one of the files to be written already."""
+    check_output(folder / DECODING_FILE, experiment.files)
+    if experiment.engine == "t5x":  # Its scripts leave a config of their own.
+        check_output(folder / CONFIG_FILE, experiment.files)
+    with locked(folder, part) if jax.process_index() == 0 else contextlib.nullcontext():
+        for name in names:
+            check_free(folder / name)
+        yield
 
 
 class Inference:

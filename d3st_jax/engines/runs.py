@@ -2,18 +2,16 @@
 
 import contextlib
 import dataclasses
-import functools
+import json
 import logging
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import Experiment
-from d3st_jax.families.card import CONFIG_FILE, ModelCard, checkpoints
+from d3st_jax.families.card import CONFIG_FILE, RUN_VERSION, ModelCard, RunRecord, checkpoints
 from d3st_jax.training import run_folder
 from d3st_jax.training.log import read_metrics
 
@@ -49,16 +47,17 @@ class Run:
 def check_resumable(experiment: Experiment, examples: int | None = None) -> None:
     """Refuses a MODEL_DIR that holds anything but a run of this experiment."""
     folder = experiment.path("MODEL_DIR")
-    if (recorded := run_folder.recorded_settings(folder)) is None:
+    if (record := run_folder.recorded(folder)) is None:
         return
     config = folder / CONFIG_FILE
     before = Experiment.saved(config).macros if config.exists() else experiment.macros
     # An earlier release recorded fewer settings as fixed, but its config has them all.
-    was = _plain({**before, **recorded})
+    was = _plain({**before, **record.experiment})
     now = _plain(_identity(experiment, examples))
     changed = [name for name, value in now.items() if was.get(name, value) != value]
     steps, decay = experiment.macros["TRAIN_STEPS"], was.get("DECAY_STEPS")
-    if decay and steps > max(decay, before["TRAIN_STEPS"]) and checkpoints(folder):
+    ends: tuple[Any, ...] = (decay, before["TRAIN_STEPS"])
+    if all(isinstance(n, int) for n in ends) and steps > max(ends) and checkpoints(folder):
         if now.get("DECAY_STEPS") != steps:
             raise InputError(
                 f"The learning rate of {folder} is zero from step {decay}, so more steps would "
@@ -77,14 +76,41 @@ def check_resumable(experiment: Experiment, examples: int | None = None) -> None
         )
 
 
-def claim(experiment: Experiment, examples: int | None) -> contextlib.AbstractContextManager[None]:
-    """Holds MODEL_DIR for a new or resumed run on this many training examples."""
-    return run_folder.claim(
-        experiment.path("MODEL_DIR"),
-        _identity(experiment, examples),
-        experiment.as_gin(),
-        functools.partial(check_resumable, experiment, examples),
+def changed_data(run: Path, digests: Mapping[str, str]) -> list[str]:
+    """Names the parts of the data that differ from those which a run's checkpoints were made on."""
+    record = run_folder.recorded(run)
+    if record is None or record.data is None or not checkpoints(run):
+        return []
+    return [name for name, digest in digests.items() if record.data.get(name) != digest]
+
+
+def other_data(run: Path, changed: Sequence[str]) -> InputError:
+    """Words the refusal of a run whose data has changed."""
+    return InputError(
+        f"The data of {run} has changed since it was trained: the {', the '.join(changed)}. "
+        "Restore the data to resume the run. Otherwise choose another MODEL_DIR, with this run as "
+        "INITIAL_CHECKPOINT_PATH to build on its weights."
     )
+
+
+def claim(
+    experiment: Experiment, examples: int | None, digests: Mapping[str, str]
+) -> contextlib.AbstractContextManager[None]:
+    """Holds MODEL_DIR for a new or resumed run on this many training examples, of this data."""
+    folder = experiment.path("MODEL_DIR")
+    before = run_folder.recorded(folder)
+    if before and before.data is None and checkpoints(folder):
+        _log.warning("%s has no digest of its data, so it is taken to be unchanged.", folder)
+
+    def check() -> None:
+        gone = dict.fromkeys((before and before.data) or (), "")
+        if changed := changed_data(folder, gone | {**digests}):
+            raise other_data(folder, changed)
+        check_resumable(experiment, examples)
+
+    identity = _plain(_identity(experiment, examples))
+    record = RunRecord(RUN_VERSION, identity, dict(digests), tuple(experiment.honoured))
+    return run_folder.claim(folder, record, experiment.as_gin(), check)
 
 
 def _identity(experiment: Experiment, examples: int | None) -> dict[str, Any]:
@@ -96,5 +122,6 @@ def _identity(experiment: Experiment, examples: int | None) -> dict[str, Any]:
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives values as they come back from JSON, where a tuple is a list."""
-    return msgspec.json.decode(msgspec.json.encode(settings))
+    """Gives values as they come back from JSON, where a tuple is a list and a path is UTF-8."""
+    text = json.dumps(dict(settings), ensure_ascii=False, default=repr)
+    return json.loads(text.encode(errors="surrogateescape").decode(errors="replace"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import Experiment
-from d3st_jax.families.card import CONFIG_FILE, RUN_FILE
+from d3st_jax.families.card import CONFIG_FILE, is_run
 from d3st_jax.families.registry import family_of
 from d3st_jax.files import check_free
 from d3st_jax.prompts.rows import Row
@@ -93,7 +93,7 @@ def _read(
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"{source!r} is no gin file or run. Give each as its own argument.")
         if (path := Path(source).expanduser()).is_dir():
-            if not (path / RUN_FILE).exists():
+            if not is_run(path):
                 raise InputError(
                     f"{path} is not a run. To decode a model, give its experiment's gin file and "
                     f"CHECKPOINT_PATH={str(path)!r}."

@@ -13,7 +13,7 @@ from d3st_jax.experiments import gin_files
 from d3st_jax.experiments.gin_files import Import, Reference, Setting, Statement
 from d3st_jax.experiments.macros import SHARED, honours
 from d3st_jax.experiments.modules import import_user_module, is_users
-from d3st_jax.families.card import CONFIG_FILE, RUN_FILE
+from d3st_jax.families.card import CONFIG_FILE, is_run, read_run
 from d3st_jax.families.macros import ENGINES, Macro, Settings
 from d3st_jax.families.protocol import Family
 from d3st_jax.families.registry import families, get_family
@@ -34,10 +34,12 @@ class Experiment(Settings):
 
     Attributes:
         statements: The user's imports, and bindings of configurables, which only T5X has.
+        files: The gin files that it was read from.
     """
 
     engine: str = "builtin"
     statements: tuple[Statement, ...] = dataclasses.field(default=(), repr=False)
+    files: tuple[Path, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
     @classmethod
     def read(
@@ -59,10 +61,10 @@ class Experiment(Settings):
         check_choice("engine", engine, ENGINES)
         folders = [Path(folder) for folder in search_paths]
         given: list[Statement] = []
-        for name in files:
-            path, found = gin_files.find_file(name, folders), gin_files.read_file(name, folders)
-            is_run = path.name == CONFIG_FILE and path.with_name(RUN_FILE).exists()
-            given += _for_decoding(path, list(found), engine) if decoding and is_run else found
+        paths = tuple(gin_files.find_file(name, folders) for name in files)
+        for path in paths:
+            found = _read_whole(path, folders)
+            given += _for_decoding(path, found, engine) if decoding and _is_runs(path) else found
         for binding in bindings:
             given += gin_files.read_binding(binding)
         for name, value in (values or {}).items():
@@ -71,12 +73,12 @@ class Experiment(Settings):
         _import_modules(given, engine)
         experiment = cls._of(given, engine)
         experiment._check(given)
-        return experiment
+        return dataclasses.replace(experiment, files=paths)
 
     @classmethod
     def saved(cls, path: Path) -> "Experiment":
         """Reads stored settings as they are, without importing the modules that they name."""
-        return cls._of(_macros_of(gin_files.read_file(str(path))).values(), "builtin")
+        return cls._of(_macros_of(_read_whole(path)).values(), "builtin")
 
     @classmethod
     def _of(cls, given: Iterable[Statement], engine: str) -> "Experiment":
@@ -178,6 +180,24 @@ class Experiment(Settings):
         lines += [f"{n} = {value!r}" for n, value in self.macros.items() if n not in without_effect]
         lines += [f"{s.name} = {s.value!r}" for s in self.statements if isinstance(s, Setting)]
         return "\n".join(lines) + "\n"
+
+
+def _is_runs(path: Path) -> bool:
+    return path.name == CONFIG_FILE and is_run(path.parent)
+
+
+def _read_whole(path: Path, folders: Sequence[Path] = ()) -> list[Statement]:
+    """Reads a gin file. A run's may not have lost a macro, whose default would take its place."""
+    found = list(gin_files.read_file(str(path), folders))
+    # T5X rewrites the file with the macros that it has used.
+    if _is_runs(path) and (run := read_run(path.parent)).experiment.get("the engine") == "builtin":
+        names, present = run.macros or filter(str.isupper, run.experiment), _macros_of(found)
+        if missing := [name for name in names if name not in present]:
+            raise InputError(
+                f"{path} is damaged: it does not set {missing[0]}. Copy it again, or remove it "
+                "and run the command that trained it."
+            )
+    return found
 
 
 def _network_first(item: tuple[str, Setting]) -> bool:

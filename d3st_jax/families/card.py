@@ -1,20 +1,48 @@
 """What a saved model of any family says about itself, and a run's checkpoints."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from d3st_jax import __version__
 from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths
-from d3st_jax.files import parse_versioned, read_text
+from d3st_jax.errors import InputError
+from d3st_jax.files import parse_json, parse_versioned, read_text
 
 MODEL_VERSION = 1
+RUN_VERSION = 1
 CARD_FILE = "d3st.json"
 # In a run's folder: the settings that it may not change, and all of its settings.
 RUN_FILE = "run.json"
 CONFIG_FILE = "config.gin"
+METRICS_FILE = "metrics.jsonl"
+
+# Every release has written these, so a card without one is damaged and its default is no answer.
+_CARD_KEYS = (
+    *("network", "task", "prompts", "decode_prompts", "accumulate_slots", "domain_prefix"),
+    *("idle_examples", "lengths", "step", "validations"),
+)
+
+
+class RunRecord(msgspec.Struct, frozen=True):
+    """What a run's folder knows of itself. Release 0.1.0 wrote only the first two.
+
+    Attributes:
+        experiment: The settings that a resumed run may not change.
+        data: A digest of each part of what it trains and validates on.
+        macros: Those that its config.gin sets.
+        saved_step: The step of the last checkpoint that it completed.
+    """
+
+    run_version: int
+    experiment: dict[str, Any]
+    data: dict[str, str] | None = None
+    macros: tuple[str, ...] = ()
+    saved_step: int = 0
 
 
 class Validation(msgspec.Struct, frozen=True):
@@ -75,8 +103,25 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_card(folder: Path) -> ModelCard:
     """Reads a saved model's card."""
-    path = folder / CARD_FILE
-    return parse_versioned(read_text(path), ModelCard, str(path), "model_version", MODEL_VERSION)
+    text = read_text(path := folder / CARD_FILE)
+    card = parse_versioned(text, ModelCard, str(path), "model_version", MODEL_VERSION)
+    stored = parse_json(text, dict[str, Any], str(path))
+    missing = [key for key in _CARD_KEYS if key not in stored]
+    if missing := missing or [key for key in ("inputs", "targets") if key not in stored["lengths"]]:
+        raise InputError(f"{path} is damaged: it has no {missing[0]}. Copy it again.")
+    return card
+
+
+def read_run(run: Path) -> RunRecord:
+    """Reads a run's record."""
+    path = run / RUN_FILE
+    return parse_versioned(read_text(path), RunRecord, str(path), "run_version", RUN_VERSION)
+
+
+def is_run(folder: Path) -> bool:
+    """Says whether a folder was trained in here, even if it has lost one of its files."""
+    has_others = all((folder / name).exists() for name in (CONFIG_FILE, METRICS_FILE))
+    return has_others or (folder / RUN_FILE).exists()
 
 
 def checkpoints(run: Path) -> dict[int, Path]:
@@ -85,21 +130,52 @@ def checkpoints(run: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), run / match[0]) for match in found if match))
 
 
+def latest_card(run: Path) -> ModelCard | None:
+    """Reads the card that tells a run's history, and refuses checkpoints that belie it."""
+    by_step = checkpoints(run)
+    described = [step for step, folder in by_step.items() if (folder / CARD_FILE).exists()]
+    if not is_run(run):  # An export, or T5X's own folder, need not have what a run has.
+        return read_card(by_step[max(by_step)]) if by_step and max(by_step) in described else None
+    # On T5X a checkpoint gets its card only once it is validated. Until then the run's own serves.
+    if not (steps := described if (run / CARD_FILE).exists() else list(by_step)):
+        return None
+    card = read_card(latest := by_step[steps[-1]])
+    if card.step != steps[-1]:
+        raise InputError(
+            f"{latest} holds step {card.step}. Rename it checkpoint_{card.step}, or move it away."
+        )
+    if card.validations and card.best_step not in by_step:
+        raise InputError(
+            f"{run / f'checkpoint_{card.best_step}'}, the run's best checkpoint, is missing. Put "
+            f"it back, or name {latest} itself as the model to use or to start a new run from."
+        )
+    return card
+
+
 def best_checkpoint(run: Path) -> Path | None:
     """Gives a run's best checkpoint, or None for a folder that has none."""
     if not (by_step := checkpoints(run)):
         return None
-    latest = by_step[max(by_step)]
-    if not (latest / CARD_FILE).exists():
-        return latest
-    return by_step.get(read_card(latest).best_step, latest)
+    card, latest = latest_card(run), by_step[max(by_step)]
+    return by_step.get(card.best_step, latest) if card and card.validations else latest
 
 
 def find_card(model: str | Path) -> ModelCard | None:
     """Reads the card of a saved model or a run's best. Other people's models have none."""
     named = Path(model).expanduser()
     folder = best_checkpoint(named) or named
-    return next((read_card(home) for home in homes(folder) if (home / CARD_FILE).exists()), None)
+    home = next((home for home in homes(folder) if (home / CARD_FILE).exists()), None)
+    was_trained_here = folder.is_dir() and any(map(is_run, homes(folder)[1:]))
+    return read_card(home or folder) if home or was_trained_here else None
+
+
+def model_files(model: str | Path) -> Iterator[Path]:
+    """Yields what a model and its run are made of: every file there but rows of results."""
+    named, *parent = homes(Path(model).expanduser())
+    beside = (CARD_FILE, RUN_FILE, CONFIG_FILE, METRICS_FILE, "spiece.model")
+    yield from (home / name for home in (named, *parent) for name in beside)
+    for folder in (named, *checkpoints(named).values()):
+        yield from (path for path in folder.rglob("*") if path.suffix != ".jsonl")
 
 
 def homes(folder: Path) -> list[Path]:

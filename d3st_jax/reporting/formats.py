@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
+from d3st_jax.errors import visible
 from d3st_jax.reporting.summaries import Table
 from d3st_jax.reporting.systems import System, differing_settings
 
@@ -21,7 +22,7 @@ _LIKE_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def _as_markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+    return _MARKDOWN.sub(r"\\\g<0>", visible(" ".join(text.split())))
 
 
 def markdown(table: Table) -> str:
@@ -34,7 +35,7 @@ def markdown(table: Table) -> str:
 
 
 def _as_latex(text: str) -> str:
-    return " ".join(text.split()).translate(_LATEX)
+    return visible(" ".join(text.split())).translate(_LATEX)
 
 
 def latex(table: Table) -> str:

@@ -14,6 +14,8 @@ from d3st_jax.reporting.mistakes import KINDS
 from d3st_jax.reporting.plots import plots
 from d3st_jax.reporting.systems import System
 
+REPORT_FILES = ("tables.md", "tables.tex", "figures.csv", "wrong_turns.csv", "report.html")
+
 _HERE = Path(__file__).parent
 
 
@@ -38,14 +40,14 @@ def write_report(
     details = [table for make in breakdowns if (table := make(systems)).rows]
     first = [table for table in headlines if table.rows]
     last = [table for table in [summaries.methods(systems)] if table.rows]
-    texts = {
-        "tables.md": "\n".join(map(formats.markdown, first + details + last)),
-        "tables.tex": "\n".join(map(formats.latex, first + details)),
-        "figures.csv": formats.figures_csv(systems),
-        "wrong_turns.csv": formats.wrong_turns_csv(systems),
-        "report.html": _page(title, systems, first, details + last),
-    }
-    for name, text in texts.items():
+    texts = (
+        "\n".join(map(formats.markdown, first + details + last)),
+        "\n".join(map(formats.latex, first + details)),
+        formats.figures_csv(systems),
+        formats.wrong_turns_csv(systems),
+        _page(title, systems, first, details + last),
+    )
+    for name, text in zip(REPORT_FILES, texts, strict=True):
         with replacing(folder / name) as file:
             file.write(text.encode(errors="replace"))
     return "\n".join(map(formats.markdown, first))

@@ -12,6 +12,7 @@ import msgspec
 from d3st_jax import files
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.corpus import Corpus, split_name
+from d3st_jax.dialogue.parts import corpus_files
 from d3st_jax.dialogue.reading import Reader, warn
 from d3st_jax.dialogue.records import Record
 from d3st_jax.errors import InputError, check_choice, check_version
@@ -63,6 +64,8 @@ def score_files(
     ours, theirs = _paths(paths), _paths(against)
     json, official_out = (Path(path) if path else None for path in (json, official_out))
     _check_outputs([*ours, *theirs], json, official_out, corpus.kind)
+    for output in (json, official_out):
+        files.check_output(output, [*ours, *theirs, *corpus_files(corpus)])
     rules: dict[str, Any] = {"fuzzy": fuzzy, "across_turn": across_turn, "partial": partial}
     predictions = read_predictions(ours, corpus, split, variant)
     if official_out and len(predictions) > 1:

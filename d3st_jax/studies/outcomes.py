@@ -15,7 +15,7 @@ from d3st_jax.dialogue.corpus import Corpus, split_name
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import DECODING_FILE, TASK_MACROS, Experiment
 from d3st_jax.experiments.modules import import_modules_in
-from d3st_jax.families.card import CONFIG_FILE, RUN_FILE
+from d3st_jax.families.card import CONFIG_FILE, is_run
 from d3st_jax.reporting.systems import Curve, Published, System
 from d3st_jax.reporting.trials import Trial
 from d3st_jax.scoring.reading import read_rows
@@ -90,6 +90,8 @@ def _settings(run: Path | None, predictions: Path | None) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if run and (run / CONFIG_FILE).exists():
         settings |= Experiment.saved(run / CONFIG_FILE).affecting("training", "stopping")
+    elif run and run.exists():
+        _log.warning("%s is missing, so the run's settings are not shown.", run / CONFIG_FILE)
     if predictions and (decoding := decoding_of(predictions)):
         settings |= decoding.affecting("results")
         # Decoding has its own values of these, which need not be the run's.
@@ -108,7 +110,7 @@ def decoding_of(predictions: Path) -> Experiment | None:
 
 def _settings_file(predictions: Path) -> Path | None:
     paths = [predictions.with_name(DECODING_FILE)]
-    if not predictions.with_name(RUN_FILE).exists():  # T5X's scripts leave a config of their own.
+    if not is_run(predictions.parent):  # T5X's scripts leave a config of their own.
         paths.append(predictions.with_name(CONFIG_FILE))
     return next((path for path in paths if path.exists()), None)
 

@@ -107,7 +107,7 @@ class Job(NamedTuple):
 
     def arguments(self) -> list[str]:
         """Gives what follows `d3st` on the command line."""
-        paths = [f"--gin_search_paths={','.join(self.search_paths)}"] if self.search_paths else []
+        paths = [f"--gin_search_paths={folder}" for folder in self.search_paths]
         files = [f"--gin_file={file}" for file in self.files]
         return [self.command, *paths, *files, *(f"--gin.{b}" for b in self.bindings)]
 
@@ -120,7 +120,14 @@ def _macro(binding: str) -> str:
 
 
 def _split(gin: Sequence[str]) -> tuple[list[str], list[str]]:
-    return [entry for entry in gin if "=" not in entry], [entry for entry in gin if "=" in entry]
+    files = [entry for entry in gin if "=" not in entry or entry.endswith(".gin")]
+    return files, [entry for entry in gin if entry not in files]
+
+
+def _path_binding(name: str, path: Path) -> str:
+    """Quotes a path unless it is so plain that neither gin nor a shell could misread it."""
+    text = str(path)
+    return f"{name}={text if shlex.quote(text) == text else repr(text)}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -158,13 +165,14 @@ class Plan:
     def training(self, row: str, seed: int) -> Job:
         """Gives the job that trains a row's model."""
         run, gin = self._run(row, seed)
-        last = [f"RANDOM_SEED={seed}", f"MODEL_DIR={run}"]
+        last = [f"RANDOM_SEED={seed}", _path_binding("MODEL_DIR", run)]
         return self._job("train", run, [*gin, *self.study.gin], last)
 
     def decoding(self, row: str, seed: int) -> Job:
         """Gives the job that decodes and scores a row."""
         (run, gin), folder = self._run(row, seed), self.folder / "results" / row / f"seed_{seed}"
-        last = [f"RANDOM_SEED={seed}", f"MODEL_DIR={run}", f"EVAL_OUTPUT_DIR={folder}"]
+        last = [f"RANDOM_SEED={seed}", _path_binding("MODEL_DIR", run)]
+        last.append(_path_binding("EVAL_OUTPUT_DIR", folder))
         own = [*gin, *self.study.rows[row].gin, *self.study.gin, *self.study.decoding]
         return self._job("eval", folder, own, last)
 

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from d3st_jax.engines.inference import PREDICTIONS_FILE
 from d3st_jax.errors import InputError
-from d3st_jax.families.card import RUN_FILE
-from d3st_jax.reporting.report import write_report
+from d3st_jax.families.card import METRICS_FILE, RUN_FILE, is_run
+from d3st_jax.files import check_output, locked
+from d3st_jax.reporting.report import REPORT_FILES, write_report
+from d3st_jax.reporting.systems import System
 from d3st_jax.studies.outcomes import SystemReader, decoding_of, shards_of
 
 _SEED = re.compile(r"[/_.-]?(?<![a-z])seed[_=-]?\d+", re.IGNORECASE)
@@ -35,25 +37,39 @@ def report(
         data: The corpus, if it is no longer where it was decoded from.
         split: The split, for predictions that do not record it.
     """
-    if (out := Path(out)).is_file():
+    if (out := Path(out).expanduser()).is_file():
         raise InputError(f"--out {out} is a file. Name a folder.")
     found = list(dict.fromkeys(path for given in runs for path in _find(Path(given))))
+    for name in REPORT_FILES:
+        check_output(out / name, found)
+    with locked(out):
+        table = write_report(out, _as_text(title), _systems(found, data, split))
+    _log.info("Wrote the tables and %s", out / "report.html")
+    return table
+
+
+def _as_text(name: str) -> str:
+    """Reads as UTF-8 the bytes of a path or a flag that the locale could not."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _systems(found: Sequence[Path], data: str | Path | None, split: str | None) -> list[System]:
     run_of = {path: run for path in found if path.is_file() and (run := _run_of(path))}
     found = [path for path in found if path not in run_of.values()]
     run_of |= {path: path for path in found if path.is_dir()}
     reader = SystemReader(Path(data) if data else None, split)
     systems = [
         reader.system(
-            label, [p for p in paths if p.is_file()], [run_of[p] for p in paths if p in run_of]
+            _as_text(label),
+            [p for p in paths if p.is_file()],
+            [run_of[p] for p in paths if p in run_of],
         )
         for label, paths in _by_label(found).items()
     ]
     for system in systems:
         if not system.trials:
             _log.info("%s has no predictions, so only its training is shown.", system.label)
-    table = write_report(out, title, systems)
-    _log.info("Wrote the tables and %s", out / "report.html")
-    return table
+    return systems
 
 
 def _find(given: Path) -> list[Path]:
@@ -61,7 +77,8 @@ def _find(given: Path) -> list[Path]:
     path = given.expanduser().resolve()
     if path.is_file():
         return shards_of(path)[:1]
-    runs = [file.parent for file in sorted(path.rglob(RUN_FILE))]
+    marks = (*path.rglob(RUN_FILE), *path.rglob(METRICS_FILE))
+    runs = sorted({file.parent for file in marks if is_run(file.parent)})
     inferred = {shards_of(shard)[0] for shard in path.rglob(_T5X_PREDICTIONS)}
     if found := [*sorted([*path.rglob(PREDICTIONS_FILE), *inferred]), *runs]:
         return found
@@ -75,7 +92,7 @@ def _run_of(predictions: Path) -> Path | None:
     settings = decoding_of(predictions)
     if settings and (model := Path(settings.get("CHECKPOINT_PATH", str))).parent.exists():
         places = [model, model.parent]
-    return next((place.resolve() for place in places if (place / RUN_FILE).exists()), None)
+    return next((place.resolve() for place in places if is_run(place)), None)
 
 
 def _by_label(paths: Sequence[Path]) -> dict[str, list[Path]]:

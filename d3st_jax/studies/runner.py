@@ -1,14 +1,18 @@
 """Runs those of a study's jobs that are not finished, and reports it."""
 
+import functools
 import gc
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
-from d3st_jax.engines import workflow
+from d3st_jax.dialogue.corpora import open_corpus
+from d3st_jax.engines import digests, runs, workflow
 from d3st_jax.engines.inference import PREDICTIONS_FILE
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import DECODING_FILE, Experiment
-from d3st_jax.families.card import CONFIG_FILE, best_checkpoint, checkpoints, read_card
+from d3st_jax.families.card import CONFIG_FILE, best_checkpoint, checkpoints, latest_card
+from d3st_jax.files import locked
 from d3st_jax.reporting.report import write_report
 from d3st_jax.studies.outcomes import SystemReader
 from d3st_jax.studies.plan import Job, Plan
@@ -41,6 +45,7 @@ def unfinished(plan: Plan) -> list[Job]:
 
 def _unfinished(plan: Plan) -> list[Job]:
     experiments = [(job, job.experiment()) for job in plan.jobs()]
+    digests_of = functools.cache(_corpus_digests)
     undecoded = {
         job.folder: experiment.path("MODEL_DIR")
         for job, experiment in experiments
@@ -51,20 +56,32 @@ def _unfinished(plan: Plan) -> list[Job]:
         job.folder
         for job, experiment in experiments
         if job.command == "train"
-        and not _is_trained(job.folder, experiment)
+        and not _is_trained(job.folder, experiment, digests_of)
         and (job.folder.exists() or job.folder in undecoded.values())
     }
     return [job for job, _ in experiments if job.folder in untrained or job.folder in undecoded]
 
 
-def _is_trained(run: Path, experiment: Experiment) -> bool:
-    schedule, saved = experiment.build(Schedule), checkpoints(run)
-    for task in experiment.tasks():
-        task.open_corpus()
+def _corpus_digests(path: Path, validates: bool) -> dict[str, str]:
+    corpus = open_corpus(path)
+    dev = digests.of_split(corpus, "dev") if validates and "dev" in corpus.splits() else {}
+    return digests.of_split(corpus, "train") | dev
+
+
+def _is_trained(
+    run: Path, experiment: Experiment, digests_of: Callable[[Path, bool], dict[str, str]]
+) -> bool:
+    schedule = experiment.build(Schedule)
+    corpora = [task.open_corpus() for task in experiment.tasks()]
     # `train` itself resumes or refuses a run whose settings have changed.
-    if not saved or _changes(Experiment.saved(run / CONFIG_FILE), experiment):
+    if not checkpoints(run) or _changes(Experiment.saved(run / CONFIG_FILE), experiment):
         return False
-    return schedule.ending(read_card(saved[max(saved)])) is not None
+    for corpus in corpora:  # Or the table would mix models of the old data and of the new.
+        now = digests_of(corpus.path, experiment["EVALUATOR_NUM_EXAMPLES"] != 0)
+        if changed := runs.changed_data(run, now):
+            raise runs.other_data(run, changed)
+    card = latest_card(run)
+    return card is not None and schedule.ending(card) is not None
 
 
 def _is_decoded(folder: Path, experiment: Experiment) -> bool:
@@ -105,6 +122,7 @@ def _report(plan: Plan, folder: Path) -> str:
         )
         for name, row in study.rows.items()
     ]
-    table = write_report(folder, study.title, systems, study.figures)
+    with locked(folder):
+        table = write_report(folder, study.title, systems, study.figures)
     _log.info("Wrote the tables and %s", folder / "report.html")
     return table

@@ -23,7 +23,7 @@ from d3st_jax.families.card import ModelCard, Validation, checkpoints, read_card
 from d3st_jax.families.protocol import Params, StepBatch, Training
 from d3st_jax.prefetch import prefetched
 from d3st_jax.training.log import MetricsLog
-from d3st_jax.training.run_folder import restore_checkpoint, save_checkpoint
+from d3st_jax.training.run_folder import check_own_files, restore_checkpoint, save_checkpoint
 from d3st_jax.training.trainer import BaseTrainer, TrainState
 
 _SECONDS_BETWEEN_LINES = 60
@@ -94,6 +94,8 @@ def train(
     trainer, saved = training.trainer, checkpoints(run)
     if saved:
         card = read_card(saved[max(saved)])
+        for step in saved.keys() & {card.step, card.best_step}:
+            check_own_files(saved[step], training.save)
         if over := schedule.ending(card):
             return Outcome(over, card)
         _log.info("Resuming from step %d.", card.step)

@@ -14,6 +14,9 @@ from flax import serialization, traverse_util
 
 from d3st_jax.errors import InputError
 from d3st_jax.families.protocol import Params
+from d3st_jax.files import plain_path
+from d3st_jax.training.checksums import check_checksums
+from d3st_jax.training.saving import save_tree
 
 _ORBAX_FOLDER = "state"
 _LEGACY_INDEX = "checkpoint"
@@ -50,25 +53,28 @@ def is_checkpoint(folder: Path) -> bool:
 def write_weights(folder: Path, params: Params, step: int) -> None:
     """Writes the Orbax tree that T5X restores. Every process must call it."""
     tree = {"target": params, "state": {"step": np.asarray(step, np.int32)}}
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-        checkpointer.save(folder.resolve() / _ORBAX_FOLDER, tree)
+    save_tree(folder / _ORBAX_FOLDER, ocp.PyTreeCheckpointHandler(), tree)
 
 
 def read_weights(folder: Path) -> StoredWeights:
     """Opens a checkpoint's weights, leaving any optimiser state on the disk."""
+    check_checksums(folder)
     try:
         if (folder / _ORBAX_FOLDER).is_dir():
-            shapes, read = _open_orbax(folder.resolve() / _ORBAX_FOLDER)
+            shapes, read = _open_orbax(plain_path(folder) / _ORBAX_FOLDER)
         else:
-            shapes, read = _open_legacy(folder.resolve())
-    except (OSError, ValueError, LookupError, TypeError, AssertionError):
+            shapes, read = _open_legacy(plain_path(folder))
+    except Exception:  # Orbax and TensorStore raise many kinds, the base class among them.
         raise _damaged(folder, "its index") from None
 
     def read_checked(name: str) -> np.ndarray:
         try:
-            return read(name)
-        except ValueError:
+            array = read(name)
+        except Exception:
             raise _damaged(folder, name) from None
+        if np.shape(array) != shapes[name]:
+            raise _damaged(folder, name)
+        return array
 
     return StoredWeights(origin=str(folder), shapes=shapes, read=read_checked)
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import jax
 
 from d3st_jax.data.examples import Examples, training_examples
-from d3st_jax.engines import runs
+from d3st_jax.engines import digests, runs
 from d3st_jax.engines.inference import (
     PREDICTIONS_FILE,
     SCORES_FILE,
     Inference,
     dev_examples,
+    holding,
     mean_figures,
 )
 from d3st_jax.engines.seqio import route
@@ -21,7 +22,7 @@ from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.families.card import ModelCard
 from d3st_jax.families.protocol import Params, Training
-from d3st_jax.files import check_free, write_json, write_json_lines
+from d3st_jax.files import write_json, write_json_lines
 from d3st_jax.prompts.rows import Row
 from d3st_jax.scoring.results import Scores
 from d3st_jax.scoring.score import score_rows
@@ -43,12 +44,14 @@ def train(experiment: Experiment) -> loop.Outcome:
         training = family.seqio_training(experiment, examples, open_source)
     else:
         training = family.training(experiment, examples)
-    validate = _validator(dev_examples(experiment, tasks, corpora), training)
+    dev_sets = dev_examples(experiment, tasks, corpora)
+    validate = _validator(dev_sets, training)
     size, devices = training.size or "SeqIO's", training.trainer.mesh.size
     _log.info("Training on %s examples with %d %s device(s).", size, devices, jax.default_backend())
     task = tasks[0] if tasks else None
     card = ModelCard.of(experiment.task_name, task, experiment.lengths, family.name)
-    with runs.claim(experiment, training.size):
+    data = digests.of_examples(examples, dev_sets) | route.file_digests(experiment)
+    with runs.claim(experiment, training.size, data):
         return loop.train(run, training, card=card, schedule=schedule, validate=validate)
 
 
@@ -112,25 +115,26 @@ def infer(experiment: Experiment, shard_id: int | None = None) -> list[Path]:
             "The builtin engine cannot honour --shard_id. Remove it, or use --engine=t5x."
         )
     path = experiment.path("INFER_OUTPUT_DIR") / PREDICTIONS_FILE
-    check_free(path)
-    inference = Inference(experiment, every_variant=False)
-    _write_rows(path, _decode(inference))
-    inference.save_settings(path.parent)
+    with holding(experiment, path.parent, [path.name]):
+        inference = Inference(experiment, every_variant=False)
+        rows = _decode(inference)
+        inference.save_settings(path.parent)  # First, since predictions mean that all is there.
+        _write_rows(path, rows)
     return [path]
 
 
 def evaluate(experiment: Experiment) -> Scores:
     """Decodes and scores. If EVAL_OUTPUT_DIR is set, the predictions and scores go there."""
-    folder = experiment.path("EVAL_OUTPUT_DIR") if experiment["EVAL_OUTPUT_DIR"] else None
-    if folder:
-        check_free(folder / PREDICTIONS_FILE)
-        check_free(folder / SCORES_FILE)
-    inference = Inference(experiment, every_variant=True)
-    rows = list(_decode(inference))
-    if folder:
+    if not experiment["EVAL_OUTPUT_DIR"]:
+        inference = Inference(experiment, every_variant=True)
+        return score_rows(inference.corpus, inference.split, list(_decode(inference)))
+    folder = experiment.path("EVAL_OUTPUT_DIR")
+    with holding(experiment, folder, [PREDICTIONS_FILE, SCORES_FILE]):
+        inference = Inference(experiment, every_variant=True)
+        rows = list(_decode(inference))
         inference.save_settings(folder)  # First, since a study takes predictions to mean finished.
         _write_rows(folder / PREDICTIONS_FILE, rows)
-    scores = score_rows(inference.corpus, inference.split, rows)
-    if folder and jax.process_index() == 0:
-        write_json(folder / SCORES_FILE, scores.to_json())
+        scores = score_rows(inference.corpus, inference.split, rows)
+        if jax.process_index() == 0:
+            write_json(folder / SCORES_FILE, scores.to_json())
     return scores

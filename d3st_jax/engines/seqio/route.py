@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,8 @@ from d3st_jax.data.vocabulary import EOS_ID, Vocabulary
 from d3st_jax.dialogue.corpus import Corpus
 from d3st_jax.errors import InputError, check_choice
 from d3st_jax.experiments.experiment import TASK_MACROS, Experiment
+from d3st_jax.files import plain_path
+from d3st_jax.training.checksums import checksum
 
 _PROBE = "I'd like a table for 2 at 6:30 pm, in the Old Town."
 
@@ -43,7 +46,8 @@ def import_seqio() -> ModuleType:
 def set_folders(cache_dirs: Sequence[str], tfds_data_dir: str | None) -> None:
     """Tells SeqIO where caches and TFDS's datasets are, if the flags name any."""
     if cache_dirs:
-        import_seqio().add_global_cache_dirs([str(Path(d).expanduser()) for d in cache_dirs])
+        folders = [plain_path(Path(folder).expanduser()) for folder in cache_dirs]
+        import_seqio().add_global_cache_dirs(list(map(str, folders)))
     if tfds_data_dir:
         import_seqio().set_tfds_data_dir_override(str(Path(tfds_data_dir).expanduser()))
 
@@ -137,6 +141,26 @@ def check_training_data(experiment: Experiment, provider: Any) -> None:
             )
         elif cached and task.name in task_names():
             tasks.check_cache(task)
+
+
+def file_digests(experiment: Experiment) -> dict[str, str]:
+    """Gives digests of the local files that SeqIO reads: caches, and another project's sources."""
+    if not is_needed(experiment):
+        return {}
+    seqio, digests = import_seqio(), {}
+    for task in seqio.get_subtasks(seqio.get_mixture_or_task(experiment.task_name)):
+        is_ours = task.name in task_names()
+        validates = not is_ours and experiment["EVALUATOR_NUM_EXAMPLES"] != 0
+        validates = validates and experiment.engine == "t5x"
+        for split in {"train", "validation" if validates else "train"} & set(task.splits):
+            paths: list[Path] = []
+            if experiment["USE_CACHED_TASKS"] and task.supports_caching:
+                paths = sorted(Path(task.cache_dir).glob(f"{split}.tfrecord*"))
+            elif not is_ours and isinstance(task.source, seqio.FileDataSource):
+                paths = sorted(map(Path, task.source.list_shards(split)))
+            if sums := [checksum(path) for path in paths if path.is_file()]:
+                digests[f"{task.name} {split} files"] = f"{zlib.crc32(str(sums).encode()):08x}"
+    return digests
 
 
 def training_source(

@@ -1,5 +1,6 @@
 """Runs the T5X engine in a process of its own, since T5X changes flags, gin and JAX for good."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,7 +28,9 @@ def _run(command: str, experiment: Experiment, *flags: str) -> list[str]:
         arguments.append(f"--gin_file={config}")
         with (
             printed.open("w") as out,
-            subprocess.Popen(arguments, stdout=out, stderr=subprocess.PIPE, text=True) as child,
+            subprocess.Popen(
+                arguments, stdout=out, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
+            ) as child,
         ):
             for line in child.stderr or ():
                 if line.startswith(_ERROR):
@@ -35,7 +38,7 @@ def _run(command: str, experiment: Experiment, *flags: str) -> list[str]:
                 sys.stderr.write(line)
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, arguments)
-        return printed.read_text().splitlines()
+        return list(map(os.fsdecode, printed.read_bytes().splitlines()))
 
 
 def train(experiment: Experiment) -> Outcome:

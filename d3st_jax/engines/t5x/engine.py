@@ -12,13 +12,14 @@ from pathlib import Path
 
 import jax
 
+from d3st_jax.engines.inference import PREDICTIONS_FILE, SCORES_FILE, holding
 from d3st_jax.engines.seqio import route
 from d3st_jax.engines.t5x import jobs
 from d3st_jax.errors import InputError
 from d3st_jax.experiments import gin_files
 from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.experiments.gin_files import Import, Setting
-from d3st_jax.files import check_free
+from d3st_jax.files import no_room
 from d3st_jax.scoring.results import Scores
 from d3st_jax.training.loop import Outcome
 
@@ -61,14 +62,15 @@ def infer(experiment: Experiment, shard_id: int | None = None) -> list[Path]:
     seqio, part = route.import_seqio(), f"{shard:05}-of-{shards:05}"
     names = [t.name for t in seqio.get_subtasks(seqio.get_mixture_or_task(experiment.task_name))]
     paths = [job.folder / f"{name}-{bound.get('mode', 'predict')}.jsonl-{part}" for name in names]
-    for name, path in zip(names, paths, strict=True):
-        check_free(path)
-        # T5X would trust what an earlier command left, even one with another checkpoint.
-        path.with_name(f"{path.name}.COMPLETED").unlink(missing_ok=True)
-        if jax.process_index() == 0 and (chunks := job.folder / f"tmp-{name}-{part}").exists():
-            shutil.rmtree(chunks)
-    _run_script("infer", experiment, [f"--shard_id={shard}"])
-    job.save_settings()
+    own_part = f"-{part}" if shards > 1 else ""
+    with holding(experiment, job.folder, [path.name for path in paths], own_part):
+        for name, path in zip(names, paths, strict=True):
+            # T5X would trust what an earlier command left, even one with another checkpoint.
+            path.with_name(f"{path.name}.COMPLETED").unlink(missing_ok=True)
+            if jax.process_index() == 0 and (chunks := job.folder / f"tmp-{name}-{part}").exists():
+                shutil.rmtree(chunks)
+        _run_script("infer", experiment, [f"--shard_id={shard}"])
+        job.save_settings()
     return paths
 
 
@@ -79,7 +81,8 @@ def evaluate(experiment: Experiment) -> Scores | Path:
         if not experiment.macros["EVAL_OUTPUT_DIR"] and not route.is_foreign(experiment):
             experiment = experiment.replace(EVAL_OUTPUT_DIR=scratch)
         job = jobs.running.job = jobs.DecodingJob(experiment, "eval")
-        _run_script("eval", experiment)
+        with holding(experiment, job.folder, [PREDICTIONS_FILE, SCORES_FILE]):
+            _run_script("eval", experiment)
     return job.scores or job.folder
 
 
@@ -108,8 +111,15 @@ def _run_script(command: str, experiment: Experiment, flags: Sequence[str] = ())
         except SystemExit as stop:  # Abseil ends every script so.
             if stop.code:
                 raise
-        except ValueError as error:
-            raise _explained(error) from None
+        except Exception as error:
+            assert jobs.running.job
+            if not isinstance(error, InputError) and (
+                full := no_room(jobs.running.job.folder, error)
+            ):
+                raise full from None
+            if isinstance(error, ValueError):
+                raise _explained(error) from None
+            raise
         finally:
             sys.argv = arguments
 

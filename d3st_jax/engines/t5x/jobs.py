@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from d3st_jax.data.examples import training_examples
 from d3st_jax.data.tokens import Tokenizer
 from d3st_jax.data.vocabulary import VOCABULARY_FILE
 from d3st_jax.dialogue.corpus import Corpus
-from d3st_jax.engines import runs
+from d3st_jax.engines import digests, runs
 from d3st_jax.engines.inference import PREDICTIONS_FILE, SCORES_FILE, Inference, dev_examples
 from d3st_jax.engines.seqio import route
 from d3st_jax.errors import InputError, check_choice
@@ -26,7 +27,7 @@ from d3st_jax.families.t5 import wiring
 from d3st_jax.families.t5.search.records import Search
 from d3st_jax.families.t5.store import T5Model
 from d3st_jax.families.t5.trainer import Objective
-from d3st_jax.files import check_free, replacing, write_json
+from d3st_jax.files import check_free, plain_path, replacing, write_json
 from d3st_jax.scoring.results import Scores
 from d3st_jax.training import loop, run_folder
 from d3st_jax.training.log import MetricsLog
@@ -62,6 +63,12 @@ class T5xJob:
         self.decode_batch_size = math.ceil(size / self._data_shards) * self._data_shards
         if isinstance(factor := experiment["LOSS_NORMALIZING_FACTOR"], str):
             check_choice("LOSS_NORMALIZING_FACTOR", factor, _NORMALIZERS)
+
+    @functools.cached_property
+    def plain_folder(self) -> str:
+        """The folder, by a path that T5X and Orbax cannot take for a pattern."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return str(plain_path(self.folder))
 
     def _count_data_shards(self) -> int:
         shape = self.hardware.mesh().shape
@@ -157,28 +164,36 @@ class TrainingJob(T5xJob):
         self.validates = self.has_dev_split and experiment.macros["EVALUATOR_NUM_EXAMPLES"] != 0
         if experiment.macros["EVAL_STEPS"] and not self.has_dev_split:
             raise InputError(f"{provider.name} has no dev split for EVAL_STEPS. Set it to 0.")
-        size = self._check_examples(corpora) if self.tasks else None
-        self.held.enter_context(runs.claim(experiment, size))
-        self._take_up_run()
+        size, data = self._check_examples(corpora) if self.tasks else (None, {})
+        with self.held:
+            data |= route.file_digests(experiment)
+            self.held.enter_context(runs.claim(experiment, size, data))
+            self._take_up_run()
+            held = self.held.pop_all()
+        self.held = held
 
-    def _check_examples(self, corpora: Sequence[Corpus]) -> int:
+    def _check_examples(self, corpora: Sequence[Corpus]) -> tuple[int, dict[str, str]]:
         """Meets a user's mistakes here, since inside tf.data their messages would be buried."""
         experiment, pairs = self.experiment, zip(self.tasks, corpora, strict=True)
         tokenizer = Tokenizer(
             self.model.vocabulary, experiment.lengths, drop_overlong=experiment["DROP_OVERLONG"]
         )
-        source = TaskSource([training_examples(t, corpus=c) for t, c in pairs], tokenizer, 0)
+        train = [training_examples(task, corpus=corpus) for task, corpus in pairs]
+        source = TaskSource(train, tokenizer, 0)
         next(source.read(0))
-        for examples in dev_examples(experiment, self.tasks, corpora):
+        for examples in (dev := dev_examples(experiment, self.tasks, corpora)):
             tokenizer.check_prompts(examples)
-        return source.size
+        return source.size, digests.of_examples(train, dev)
 
     def _take_up_run(self) -> None:
         task = self.tasks[0] if self.tasks else None
         self.card = ModelCard.of(self.experiment.task_name, task, self.experiment.lengths)
-        self._describe(self.folder)  # For a checkpoint that has no card of its own yet.
         saved = checkpoints(self.folder)
-        if described := [folder for folder in saved.values() if (folder / CARD_FILE).exists()]:
+        described = [folder for folder in saved.values() if (folder / CARD_FILE).exists()]
+        for folder in described:
+            run_folder.check_own_files(folder, self.model.vocabulary.save)
+        self._describe(self.folder)  # For a checkpoint that has no card of its own yet.
+        if described:
             self.card = read_card(described[-1])
         self.first_step = max(saved, default=0)
         self.owes_validation = self.validates and self.card.step < self.first_step

@@ -15,7 +15,7 @@ from jax.sharding import NamedSharding
 from t5x import metrics, models, utils
 from t5x.examples.t5 import network as t5
 
-from d3st_jax.engines.inference import PREDICTIONS_FILE, SCORES_FILE
+from d3st_jax.engines.inference import PREDICTIONS_FILE, SCORES_FILE, holding
 from d3st_jax.engines.t5x import jobs
 from d3st_jax.engines.t5x.jobs import DecodingJob, T5xJob, TrainingJob
 from d3st_jax.errors import InputError
@@ -47,6 +47,8 @@ def open_job(command: str = gin.REQUIRED) -> T5xJob:
     macros = {name: _macro(name)["value"] for name in ours}
     experiment = Experiment.read([], engine="t5x", values=macros)
     job = TrainingJob(experiment) if command == "train" else DecodingJob(experiment, command)
+    if command == "eval":  # The shards of `infer` share their folder, and only T5X knows which.
+        job.held.enter_context(holding(experiment, job.folder, [PREDICTIONS_FILE, SCORES_FILE]))
     jobs.running.job = job
     return job
 
@@ -96,7 +98,7 @@ def decode_batch_size() -> int:
 
 def output_dir() -> str:
     """Gives the folder for predictions or scores."""
-    return str(open_job().folder)
+    return open_job().plain_folder
 
 
 def checkpoint_path() -> str:

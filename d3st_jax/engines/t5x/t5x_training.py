@@ -43,7 +43,7 @@ def _job() -> TrainingJob:
 
 def model_dir() -> str:
     """Gives MODEL_DIR as the absolute path that Orbax needs."""
-    return str(_job().folder)
+    return _job().plain_folder
 
 
 def total_steps() -> int:

@@ -19,7 +19,7 @@ from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.huggingface import huggingface_names
 from d3st_jax.families.t5.store import T5Model
 from d3st_jax.families.t5.weights import EMBEDDING, T5Weights
-from d3st_jax.files import new_folder, write_json
+from d3st_jax.files import new_folder, plain_path, write_json
 from d3st_jax.training import t5x_format
 
 # One file is in memory at a time.
@@ -102,7 +102,11 @@ def _write_safetensors(folder: Path, weights: T5Weights, names: dict[str, str]) 
         part = f"-{number:05}-of-{len(groups):05}" if len(groups) > 1 else ""
         arrays = {names[n]: _read(weights, n, transposed=n != EMBEDDING) for n in group}
         path = folder / f"model{part}.safetensors"
-        safetensors.numpy.save_file(arrays, path, metadata={"format": "pt"})
+        # safetensors renames a private file into place, whatever the user's umask.
+        path.touch()
+        mode = path.stat().st_mode
+        safetensors.numpy.save_file(arrays, plain_path(folder) / path.name, {"format": "pt"})
+        path.chmod(mode)
         homes |= dict.fromkeys(arrays, path.name)
     if len(groups) > 1:
         index = {"metadata": {"total_size": sum(sizes.values())}, "weight_map": homes}

@@ -1,6 +1,7 @@
 """A TRADE model before its weights are read: a saved one, or a new one with any GloVe vectors."""
 
 import dataclasses
+import functools
 import logging
 from pathlib import Path
 
@@ -64,10 +65,15 @@ def open_trade(name: str | Path) -> TradeModel:
     if not (folder / CARD_FILE).exists() or read_card(folder).network != "trade":
         raise InputError(f"{name} is not a TRADE model. Name a run of gin/multiwoz/trade.gin.")
     weights, words = t5x_format.read_weights(folder), Words.read(folder)
-    rows, size = weights.shapes["words"]
+    rows, size = weights.shapes.get("words", (0, 0))
     if rows != len(words.words):
         raise InputError(f"{folder} has {len(words.words)} words for {rows} rows. Copy it again.")
-    return TradeModel(vocabulary=words, size=size, weights=weights)
+    model = TradeModel(vocabulary=words, size=size, weights=weights)
+    initialise = functools.partial(random_params, model.config)
+    expected = t5x_format.flatten(jax.eval_shape(initialise, jax.random.key(0)))
+    if {name: array.shape for name, array in expected.items()} != weights.shapes:
+        raise InputError(f"The weights of {folder} do not fit its words and slots. Copy it again.")
+    return model
 
 
 def read_glove(path: Path, vocabulary: Words, size: int) -> dict[int, np.ndarray]:
