@@ -1,13 +1,15 @@
 """A SentencePiece vocabulary in which each marker is one token."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
+from d3st_jax.data.tokenizer_files import as_sentencepiece
 from d3st_jax.errors import InputError
 from d3st_jax.prompts.text import MARKERS
 
@@ -18,12 +20,14 @@ VOCABULARY_FILE = "spiece.model"
 
 _WORD_START = "▁"
 _SENTINELS = 100
+_MOST_UNNAMED_IDS = 2**16
 
 
 class Vocabulary:
     """T5's pieces, then its 100 sentinels, then the markers: ids 32100 to 32104 for T5's own.
 
     A marker's piece includes the space before it, which would otherwise be a token by itself.
+    Tokens that were `added` in transformers keep their ids, and any missing markers follow them.
 
     Attributes:
         proto: The SentencePiece model, markers included.
@@ -31,13 +35,13 @@ class Vocabulary:
             with it know them.
     """
 
-    def __init__(self, proto: bytes) -> None:
+    def __init__(self, proto: bytes, added: Mapping[int, str] | None = None) -> None:
         model = ModelProto.FromString(proto)
+        if not model.HasField("normalizer_spec"):  # It comes last, and the rest parses without it.
+            raise DecodeError("it is cut off, or no SentencePiece model")
+        _extend(model, added or {})
         known = {entry.piece for entry in model.pieces}
         self.added_markers: dict[str, int] = {}
-        if not any("<extra_id_0>" in piece for piece in known):
-            for number in reversed(range(_SENTINELS)):  # Control pieces, which no text matches.
-                model.pieces.add(piece=f"<extra_id_{number}>", type=model.SentencePiece.CONTROL)
         for marker in MARKERS:
             if _WORD_START + marker not in known:
                 self.added_markers[marker] = len(model.pieces)
@@ -47,11 +51,12 @@ class Vocabulary:
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=self.proto)
 
     @classmethod
-    def read(cls, path: Path) -> "Vocabulary":
-        """Reads a SentencePiece model file, with or without the markers."""
+    def read(cls, path: Path, added: Mapping[int, str] | None = None) -> "Vocabulary":
+        """Reads a SentencePiece model or a tokenizer.json, with or without the markers."""
         remedy = f"Name the {VOCABULARY_FILE} of a T5 model."
         try:
-            vocabulary = cls(path.read_bytes())
+            proto = as_sentencepiece(path) if path.suffix == ".json" else path.read_bytes()
+            vocabulary = cls(proto, added)
         except (OSError, DecodeError, RuntimeError) as error:
             raise InputError(f"Cannot read the vocabulary {path}: {error}. {remedy}") from None
         if (vocabulary._processor.pad_id(), vocabulary._processor.eos_id()) != (PAD_ID, EOS_ID):
@@ -82,3 +87,28 @@ class Vocabulary:
         if self._processor.is_unknown(token):
             return UNKNOWN
         return self._processor.id_to_piece(token).replace(_WORD_START, " ")
+
+
+def _extend(model: Any, added: Mapping[int, str]) -> None:
+    """Gives a model the sentinels and the added tokens that transformers keeps outside it."""
+    size, known = len(model.pieces), {entry.piece for entry in model.pieces}
+    tokens = {number: text for number, text in added.items() if number >= size}
+    has_room = not any(size <= number < size + _SENTINELS for number in tokens)
+    is_complete = _WORD_START + MARKERS[0] in known or any("<extra_id_0>" in p for p in known)
+    if has_room and not is_complete:
+        tokens |= {size + i: f"<extra_id_{_SENTINELS - 1 - i}>" for i in range(_SENTINELS)}
+    if (last := max(tokens, default=0)) > size + len(tokens) + _MOST_UNNAMED_IDS:
+        raise DecodeError(f"its added token {tokens[last]!r} has the id {last}, far past the rest")
+    for number in range(size, last + 1):
+        text = tokens.get(number, "").replace(" ", _WORD_START)
+        # A word takes in the space before it, as a marker does. A character may stand anywhere.
+        spellings = [text] if len(text) < 2 else [_WORD_START + text.lstrip(_WORD_START), text]
+        piece = next((piece for piece in spellings if piece and piece not in known), None)
+        if text.startswith("<extra_id_") and text not in known:  # No text matches a control piece.
+            piece, kind = text, model.SentencePiece.CONTROL
+        elif piece is None:
+            piece, kind = f"<unnamed_id_{number}>", model.SentencePiece.CONTROL
+        else:
+            kind = model.SentencePiece.USER_DEFINED
+        known.add(piece)
+        model.pieces.add(piece=piece, type=kind)

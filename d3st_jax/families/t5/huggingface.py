@@ -1,23 +1,37 @@
 """Reads T5 v1.1 from a Hugging Face folder or the hub, without PyTorch and without pickles."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import huggingface_hub
 import msgspec
 import numpy as np
-import safetensors
-from flax import serialization, traverse_util
 
-from d3st_jax.data.vocabulary import VOCABULARY_FILE
+from d3st_jax.data.tokenizer_files import TOKENIZER_FILES
+from d3st_jax.data.vocabulary import EOS_ID, PAD_ID, VOCABULARY_FILE
 from d3st_jax.errors import InputError
+from d3st_jax.families.t5 import tensor_files
 from d3st_jax.families.t5.weights import EMBEDDING, OUTPUT_HEAD, T5Weights
 from d3st_jax.files import read_json
+from d3st_jax.training.t5x_format import StoredWeights
 
-_SAFETENSORS = "model*.safetensors"
-# Some of Google's T5 v1.1 repositories offer only this beside PyTorch's pickle.
-_FLAX_FILE = "flax_model.msgpack"
+_SHARED, _HEAD = "shared.weight", "lm_head.weight"
+# They are one tensor, of which each way of saving keeps another name, or several.
+_EMBEDDINGS = (_SHARED, "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
+# Early conversions have it. No T5 uses it, and transformers passes over it too.
+_VESTIGE = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+# What the network computes, in config.json's terms. The weights' shapes show none of it.
+_SUPPORTED = {
+    "model_type": ("t5", "mt5"),
+    "feed_forward_proj": ("gated-gelu",),
+    "dense_act_fn": ("gelu_new", "gelu_pytorch_tanh"),
+    "is_gated_act": (True,),
+    "relative_attention_max_distance": (128,),
+    "layer_norm_epsilon": (1e-6,),
+    "decoder_start_token_id": (PAD_ID, None),
+    "eos_token_id": (EOS_ID, [EOS_ID], None),
+}
 _PROJECTIONS = {"query": "q", "key": "k", "value": "v", "out": "o"}
 _SUBLAYERS = {
     "encoder": [("attention", "attention", "SelfAttention")],
@@ -33,10 +47,36 @@ _log = logging.getLogger(__name__)
 class _Config(msgspec.Struct):
     """The parts of config.json that the weights' shapes do not show."""
 
-    num_layers: int = 0
+    model_type: str = "t5"
+    num_layers: int = 6
     num_decoder_layers: int | None = None
     feed_forward_proj: str = "relu"
+    dense_act_fn: str = "gelu_new"
+    is_gated_act: bool = True
     relative_attention_max_distance: int = 128
+    layer_norm_epsilon: float = 1e-6
+    decoder_start_token_id: int | None = None
+    eos_token_id: int | list[int] | None = None
+    tie_word_embeddings: bool | None = None
+    scale_decoder_outputs: bool | None = None
+    transformers_version: str | None = None
+    transformers_weights: str | None = None
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether the embedding serves as the head, if no other is stored."""
+        given = self.tie_word_embeddings
+        return self.model_type == "t5" if given is None else given
+
+    @property
+    def scales_outputs(self) -> bool:
+        """Whether the head's input is divided by the root of its width, as in the first T5.
+
+        Up to version 4 tying implied it. Version 5 calls every model tied, and says this apart.
+        """
+        if self.model_type == "mt5":
+            return self.is_tied and (self.transformers_version or "4").startswith("4")
+        return self.is_tied if self.scale_decoder_outputs is None else self.scale_decoder_outputs
 
 
 def huggingface_names(encoder_layers: int, decoder_layers: int) -> dict[str, str]:
@@ -64,10 +104,11 @@ def huggingface_names(encoder_layers: int, decoder_layers: int) -> dict[str, str
 
 def download(name: str, *, weights: bool = True) -> Path:
     """Gives a hub model's folder in the local cache, fetching what is not there yet."""
-    patterns = ["config.json", VOCABULARY_FILE]
-    folder = _snapshot(name, [*patterns, _SAFETENSORS] if weights else patterns)
-    if weights and not any(folder.glob(_SAFETENSORS)):
-        folder = _snapshot(name, [_FLAX_FILE])
+    folder = _snapshot(name, ["config.json", VOCABULARY_FILE, *TOKENIZER_FILES])
+    for file in tensor_files.USUAL_NAMES if weights else ():
+        if ((folder := _snapshot(name, [file])) / file).exists():
+            shards = [path.name for path in tensor_files.shards(folder / file)]
+            return folder if shards == [file] else _snapshot(name, shards)
     return folder
 
 
@@ -84,64 +125,62 @@ def _snapshot(name: str, patterns: Sequence[str]) -> Path:
 
 
 def read_weights(folder: Path) -> T5Weights:
-    """Opens the weights in a Hugging Face folder."""
-    config = read_json(folder / "config.json", _Config)
-    if config.feed_forward_proj != "gated-gelu" or config.relative_attention_max_distance != 128:
-        raise InputError(
-            f"{folder / 'config.json'} does not describe T5 v1.1, with its gated-gelu layers. "
-            "Use a model such as google/t5-v1_1-base or google/flan-t5-small."
-        )
-    shapes, read = _open_arrays(folder)
+    """Opens the weights that transformers would, and refuses any that T5 v1.1 has no use for."""
+    config = _read_config(folder)
+    stored = tensor_files.open_tensors(folder, config.transformers_weights)
     names = huggingface_names(config.num_layers, config.num_decoder_layers or config.num_layers)
-    return T5Weights(
-        origin=str(folder),
-        shapes={
-            ours: shapes[theirs][:: 1 if ours == EMBEDDING else -1]
-            for ours, theirs in names.items()
-            if theirs in shapes
-        },
-        read=lambda name: read(names[name]) if name == EMBEDDING else read(names[name]).T,
-    )
-
-
-def _open_arrays(folder: Path) -> tuple[dict[str, tuple[int, ...]], Callable[[str], np.ndarray]]:
-    """Gives shapes and a reader, both under PyTorch's names and in its orientation."""
-    if paths := sorted(folder.glob(_SAFETENSORS)):
-        return _open_safetensors(paths)
-    if (folder / _FLAX_FILE).exists():
-        arrays = _read_flax_file(folder / _FLAX_FILE)
-        return {name: array.shape for name, array in arrays.items()}, arrays.__getitem__
-    raise InputError(
-        f"{folder} has no model.safetensors. PyTorch's .bin files are pickles, which are never "
-        "opened here: load the model in transformers and call save_pretrained() to convert it."
-    )
-
-
-def _open_safetensors(
-    paths: Sequence[Path],
-) -> tuple[dict[str, tuple[int, ...]], Callable[[str], np.ndarray]]:
-    shapes, homes = {}, {}
-    for path in paths:
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                for name in file.offset_keys():
-                    shapes[name], homes[name] = tuple(file.get_slice(name).get_shape()), path
-        except safetensors.SafetensorError as error:
-            raise InputError(f"{path} is damaged ({error}). Download it again.") from None
+    candidates = (*_EMBEDDINGS, _HEAD) if config.is_tied else _EMBEDDINGS
+    names[EMBEDDING] = next((name for name in candidates if name in stored.shapes), _SHARED)
+    if config.is_tied and _HEAD not in stored.shapes:
+        names[OUTPUT_HEAD] = names[EMBEDDING]
+    _check_names(stored, names)
 
     def read(name: str) -> np.ndarray:
-        with safetensors.safe_open(homes[name], "numpy") as file:
-            return file.get_tensor(name)
+        array = stored.read(names[name])
+        if name == OUTPUT_HEAD and config.scales_outputs:
+            array = array.astype(np.float32) * array.shape[1] ** -0.5
+        return array if name == EMBEDDING else array.T
 
-    return shapes, read
-
-
-def _read_flax_file(path: Path) -> dict[str, np.ndarray]:
-    try:
-        tree = serialization.msgpack_restore(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Download it again.") from None
-    return {
-        ".".join((*module, "weight")): array.T if kind == "kernel" else array
-        for (*module, kind), array in traverse_util.flatten_dict(tree).items()
+    shapes = {
+        ours: stored.shapes[theirs][:: 1 if ours == EMBEDDING else -1]
+        for ours, theirs in names.items()
     }
+    return T5Weights(origin=str(folder), shapes=shapes, read=read)
+
+
+def _read_config(folder: Path) -> _Config:
+    if (adapter := folder / "adapter_config.json").exists():
+        raise InputError(
+            f"{adapter} describes an adapter, which would go unused. Merge it into its model with "
+            "PEFT's merge_and_unload(), and save that in another folder."
+        )
+    config = read_json(path := folder / "config.json", _Config)
+    for key, supported in _SUPPORTED.items():
+        if (value := getattr(config, key)) not in supported:
+            raise InputError(
+                f"{path} does not describe T5 v1.1: its {key} is {value!r}, not {supported[0]!r}. "
+                "Use a model such as google/t5-v1_1-base or google/flan-t5-small."
+            )
+    return config
+
+
+def _check_names(stored: StoredWeights, names: Mapping[str, str]) -> None:
+    remedy = "Save the model again as a T5ForConditionalGeneration, or use another."
+    if unused := sorted(stored.shapes.keys() - {*names.values(), *_EMBEDDINGS, _VESTIGE}):
+        raise InputError(
+            f"{stored.origin} is not a T5 v1.1 model of the size in its config.json: {len(unused)} "
+            f"tensor(s) would go unused, starting with {unused[0]}. {remedy}"
+        )
+    if missing := [name for name in names.values() if name not in stored.shapes]:
+        raise InputError(
+            f"{stored.origin} is not a T5 v1.1 model: it has no {missing[0]}. {remedy}"
+        )
+    first = names[EMBEDDING]
+    for name in (name for name in _EMBEDDINGS if name in stored.shapes and name != first):
+        if not np.array_equal(stored.read(name), stored.read(first)):
+            raise InputError(
+                f"In {stored.origin}, {name} differs from {first}, but T5 has one embedding for "
+                "both. Tie them and save the model again, or use another."
+            )
+    if _VESTIGE in stored.shapes:
+        _log.info("As in transformers, %s of %s is not used.", _VESTIGE, stored.origin)

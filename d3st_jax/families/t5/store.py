@@ -3,17 +3,19 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import jax
 
+from d3st_jax.data.tokenizer_files import TOKENIZER_FILE, read_added_tokens
 from d3st_jax.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from d3st_jax.errors import InputError
 from d3st_jax.families.card import ModelCard, best_checkpoint, find_card, homes
 from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5 import huggingface
 from d3st_jax.families.t5.config import T5Config
-from d3st_jax.families.t5.network import random_params
+from d3st_jax.families.t5.network import param_shapes, random_params
 from d3st_jax.families.t5.weights import T5Weights
 from d3st_jax.training import t5x_format
 
@@ -56,10 +58,22 @@ def _locate(name: str | Path, *, weights: bool = True) -> Path:
     )
 
 
-def open_vocabulary(name: str | Path) -> Vocabulary:
-    """Reads a SentencePiece file, or the one in a folder or hub model, and adds the markers."""
+def _vocabulary_file(folder: Path) -> Path | None:
+    paths = (folder / VOCABULARY_FILE, folder / TOKENIZER_FILE)
+    return next((path for path in paths if path.exists()), None)
+
+
+def open_vocabulary(name: str | Path, added: Mapping[int, str] | None = None) -> Vocabulary:
+    """Reads a vocabulary's file, or the one in a folder or hub model, and adds the markers.
+
+    Args:
+        added: Tokens that the model has beyond those of the vocabulary's own folder.
+    """
     path = _locate(name, weights=False)
-    return Vocabulary.read(path / VOCABULARY_FILE if path.is_dir() else path)
+    if path.is_dir():
+        path = _vocabulary_file(path) or path / VOCABULARY_FILE
+    own = read_added_tokens(path.parent) if path == _vocabulary_file(path.parent) else {}
+    return Vocabulary.read(path, own | {**(added or {})})
 
 
 def open_model(name: str | Path, vocabulary: str | Path | None = None) -> T5Model:
@@ -79,21 +93,24 @@ def open_model(name: str | Path, vocabulary: str | Path | None = None) -> T5Mode
         )
     if t5x_format.is_checkpoint(folder):
         weights = T5Weights(**vars(t5x_format.read_weights(folder)))
-    elif (folder / "config.json").exists():
+    elif any((folder / file).exists() for file in ("config.json", "adapter_config.json")):
         weights = huggingface.read_weights(folder)
     else:
         raise InputError(
             f"{named} holds no model: no checkpoint_N, no T5X weights and no config.json. "
             "Check the path, or train first."
         )
-    weights.config()
-    home = next((home for home in homes(folder) if (home / VOCABULARY_FILE).exists()), vocabulary)
+    if unused := weights.shapes.keys() - t5x_format.flatten(param_shapes(weights.config())).keys():
+        raise InputError(
+            f"{folder} is not a T5 v1.1 model: {len(unused)} tensor(s) would go unused, starting "
+            f"with {min(unused)}. Use one such as google/t5-v1_1-base or google/flan-t5-small."
+        )
+    home = next(filter(_vocabulary_file, homes(folder)), vocabulary)
     if home is None:
         raise InputError(
             f"{folder} has no {VOCABULARY_FILE}. Put it there, or set VOCABULARY_PATH to it or to "
             "a hub model that shares it, such as google/flan-t5-small."
         )
-    tokens = open_vocabulary(home)
-    if tokens.added_markers:
-        weights = weights.with_markers(tokens)
+    tokens = open_vocabulary(home, None if home == folder else read_added_tokens(folder))
+    weights = weights.with_markers(tokens)
     return T5Model(config=weights.config(), vocabulary=tokens, weights=weights, card=card)

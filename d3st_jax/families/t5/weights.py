@@ -12,6 +12,7 @@ from d3st_jax.errors import InputError
 from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.network import param_shapes
+from d3st_jax.prompts.text import MARKERS
 from d3st_jax.training.t5x_format import StoredWeights, flatten
 
 EMBEDDING = "token_embedder/embedding"
@@ -61,12 +62,17 @@ class T5Weights(StoredWeights):
         alike. A marker starts instead as the word inside it, so `[user]` starts as `user`.
         """
         rows, width = self.shapes[EMBEDDING]
+        # A marker may also have been added to a tokeniser whose model was never resized.
+        ids = {marker: vocabulary.encode(marker)[-1] for marker in MARKERS}
+        new = {m: i for m, i in ids.items() if m in vocabulary.added_markers or i >= rows}
+        if not new and rows >= len(vocabulary):
+            return self
         if rows < len(vocabulary):
             rows = -(-len(vocabulary) // 128) * 128
 
         def table_with_markers(table: np.ndarray) -> np.ndarray:
             table = np.pad(table.astype(np.float32), ((0, rows - len(table)), (0, 0)), mode="mean")
-            for marker, token in vocabulary.added_markers.items():
+            for marker, token in new.items():
                 word = table[vocabulary.encode(marker.strip("[]").replace("_", " "))]
                 mean = word.mean(axis=0)
                 table[token] = mean * np.linalg.norm(word, axis=1).mean() / np.linalg.norm(mean)

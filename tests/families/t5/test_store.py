@@ -28,6 +28,8 @@ def hub_folder(tiny_run, tiny_vocabulary, tmp_path):
     ]
     for shard in (0, 1):
         safetensors.numpy.save_file(dict(arrays[shard::2]), tmp_path / f"model-{shard}.safetensors")
+    homes = {name: f"model-{i % 2}.safetensors" for i, (name, _) in enumerate(arrays)}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
     (tmp_path / "config.json").write_text('{"num_layers": 1, "feed_forward_proj": "gated-gelu"}')
     shutil.copy(tiny_vocabulary, tmp_path)
     return tmp_path
@@ -65,7 +67,7 @@ def test_an_embedding_without_room_for_the_markers_grows(hub_folder, tiny_run):
 
 
 def test_a_pickle_is_never_opened(hub_folder):
-    for path in hub_folder.glob("*.safetensors"):
+    for path in hub_folder.glob("*.safetensors*"):
         path.rename(hub_folder / "pytorch_model.bin")
     with pytest.raises(InputError, match="pickles"):
         open_model(hub_folder)
@@ -76,7 +78,7 @@ def test_a_pickle_is_never_opened(hub_folder):
     [
         ("config.json", '{"feed_forward_proj": "relu"}', "does not describe T5 v1.1"),
         ("model-0.safetensors", "cut off", "model-0.safetensors is damaged"),
-        ("model-1.safetensors", None, "not a T5 v1.1 model"),
+        ("model-1.safetensors", None, "model-1.safetensors is missing"),
         ("spiece.model", None, "VOCABULARY_PATH"),
         ("config.json", None, "holds no model"),
     ],
