@@ -71,7 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 141
     except (InputError, OSError) as error:
-        print(f"d3st: error: {error}", file=errors)
+        with contextlib.suppress(OSError):  # The log may lie on the disk that is full.
+            print(f"d3st: error: {error}", file=errors)
         return 2
     except KeyboardInterrupt:
         print("d3st: interrupted", file=sys.stderr)

@@ -47,10 +47,11 @@ def set_encodings() -> None:
 
 
 def finish(status: int) -> int:
-    """Drops results that could not be written, or Python would try again and change the status."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        with contextlib.suppress(OSError):
-            sys.stdout.close()
+    """Drops text that could not be written, or Python would try again and change the status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with contextlib.suppress(OSError):
+                stream.close()
     return status

@@ -47,6 +47,7 @@ class Training:
         batches: Yields each step's batch from the given step on. A step's batch must depend on
             its number alone, so that a resumed run goes as an unbroken one would.
         save: Writes the family's own files, such as a vocabulary, into a checkpoint's folder.
+            Only those of JSON may differ between checkpoints: a resumed run compares the others.
         check: Refuses, before training starts, dev examples that could not be decoded.
         predict: Decodes dev examples with some parameters.
     """

@@ -14,7 +14,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import RecordWriter
 
 from d3st_jax.errors import InputError
-from d3st_jax.families.card import METRICS_FILE, checkpoints
+from d3st_jax.families.card import CARD_FILE, METRICS_FILE, checkpoints, read_card
 from d3st_jax.files import parse_json, read_text, write_json_lines, writing
 
 _MAIN_FIGURES = {"train": "loss", "validation": "joint_goal_accuracy"}
@@ -27,9 +27,12 @@ def read_metrics(run: Path) -> list[dict[str, Any]]:
     path = run / METRICS_FILE
     lines = enumerate(read_text(path).split("\n")[:-1] if path.exists() else [], start=1)
     rows = [_row(line, f"{path}, line {number}") for number, line in lines if line.strip()]
-    logged = max((row["step"] for row in rows), default=0)
-    if logged < (saved := max(checkpoints(run), default=0)):
-        _log.warning("%s has lost the figures of steps %d to %d.", path, logged + 1, saved)
+    if saved := checkpoints(run):
+        latest = saved[step := max(saved)]
+        validations = read_card(latest).validations if (latest / CARD_FILE).exists() else ()
+        lost = {v.step for v in validations} - {r["step"] for r in rows if r["kind"] != "train"}
+        if lost or max((row["step"] for row in rows), default=0) < step:
+            _log.warning("%s has lost figures, such as step %d's.", path, min(lost, default=step))
     return rows
 
 

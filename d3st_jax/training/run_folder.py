@@ -101,12 +101,16 @@ def _check_whole(run: Path) -> int:
 
 
 def check_own_files(folder: Path, save_own: Callable[[Path], None]) -> None:
-    """Refuses a checkpoint whose vocabulary, or the like, is not what training would now use."""
+    """Refuses a checkpoint whose vocabulary, or the like, is not what training would now use.
+
+    A file of JSON need only be there, since it may hold what was fitted at the checkpoint's step.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         with writing(Path(scratch)):
             save_own(Path(scratch))
         for now in filter(Path.is_file, Path(scratch).iterdir()):
-            if not (was := folder / now.name).is_file() or checksum(was) != checksum(now):
+            was = folder / now.name
+            if not was.is_file() or (was.suffix != ".json" and checksum(was) != checksum(now)):
                 raise InputError(
                     f"{was} is missing, or is not what the experiment now gives. Restore it or "
                     "what it was made from, such as INITIAL_CHECKPOINT_PATH, or choose another "

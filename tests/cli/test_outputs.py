@@ -36,7 +36,7 @@ def command(line, **keywords):
     arguments = [sys.executable, "-m", "d3st_jax", *shlex.split(line)]
     root = {"PYTHONPATH": str(Path(__file__).parents[2])}
     environment = os.environ | root | keywords.pop("env", {})
-    return subprocess.run(arguments, env=environment, stderr=subprocess.PIPE, **keywords)
+    return subprocess.run(arguments, env=environment, **{"stderr": subprocess.PIPE} | keywords)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,9 @@ def test_standard_output_is_written_to_even_if_it_is_a_file():
 def test_results_that_cannot_be_printed_are_a_failure():
     with Path("/dev/full").open("w") as full:
         done = command("score sgd run/test/predictions.jsonl --split test", stdout=full)
+        unheard = command("ksts sgd --out /dev/full", stderr=full)
     assert (done.returncode, done.stderr.count(b"No space left")) == (2, 1)
+    assert unheard.returncode == 2
 
 
 @pytest.mark.parametrize(

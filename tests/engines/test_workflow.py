@@ -89,7 +89,7 @@ def test_raising_the_steps_extends_a_run_whose_rate_follows_them(d3st, tiny, tmp
 def test_a_resumed_run_keeps_its_buckets_even_if_only_its_config_has_them(d3st, tiny, tmp_path):
     run = d3st_jax.train("gin/sgd/d3st.gin", **tiny, MODEL_DIR=tmp_path)
     record = tmp_path / "run.json"
-    record.write_text(record.read_text().replace("LENGTH_BUCKETS", "UNRECORDED"))
+    record.write_text(record.read_text().replace('"LENGTH_BUCKETS":', '"UNRECORDED":'))
     command = ["train", f"--gin_file={run.folder}/config.gin", "--gin.LENGTH_BUCKETS=(64,)"]
     status, _, errors = d3st(*command)
     assert (status, "LENGTH_BUCKETS was [128] and is [64]" in errors) == (2, True)

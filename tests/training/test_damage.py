@@ -16,6 +16,8 @@ from d3st_jax.engines.builtin import engine
 from d3st_jax.errors import InputError
 from d3st_jax.families.card import checkpoints, latest_card
 from d3st_jax.families.t5.store import open_model
+from d3st_jax.training.log import read_metrics
+from d3st_jax.training.run_folder import check_own_files
 from d3st_jax.training.t5x_format import read_weights
 
 STORED = Path(__file__).parents[1] / "fixtures/stored/0.1.0"
@@ -260,6 +262,27 @@ def test_so_does_a_run_from_before_there_were_checksums(tmp_path, warnings):
         shutil.copytree(STORED / "run", run, ignore=shutil.ignore_patterns("optimizer", "test"))
         how = mutate(run / "checkpoint_60", random.Random(seed))
         check_mutation(warnings, run, how, {"read": lambda run=run: read(run)}, expected)
+
+
+def test_a_log_that_has_lost_only_its_last_validation_is_warned_of(run, warnings):
+    *kept, _ = (run / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (run / "metrics.jsonl").write_text("".join(kept))
+    read_metrics(run)
+    assert "has lost figures, such as step 4's" in warnings.text
+
+
+def test_only_what_a_family_saves_as_json_may_differ_on_resuming(tmp_path):
+    def saving(vocabulary, fitted):
+        def save(folder):
+            (folder / "spiece.model").write_text(vocabulary)
+            (folder / "calibration.json").write_text(fitted)
+
+        return save
+
+    saving("abc", "1")(tmp_path)
+    check_own_files(tmp_path, saving("abc", "2"))
+    with pytest.raises(InputError, match=r"spiece\.model is missing, or is not what"):
+        check_own_files(tmp_path, saving("abd", "1"))
 
 
 def test_one_changed_byte_in_the_weights_is_found(run, tiny_sgd):
