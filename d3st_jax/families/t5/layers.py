@@ -76,9 +76,24 @@ def _add_shared_backward(_: None, grad: jax.Array) -> tuple[jax.Array, jax.Array
 _add_shared.defvjp(lambda scores, bias: (scores + bias, None), _add_shared_backward)
 
 
+@jax.custom_vjp
+def _score(queries: jax.Array, keys: jax.Array) -> jax.Array:
+    return jnp.einsum("bhqe,bhke->bhqk", queries, keys, preferred_element_type=jnp.float32)
+
+
+def _score_backward(saved: tuple[jax.Array, ...], grad: jax.Array) -> tuple[jax.Array, ...]:
+    # As for the values, the narrow side is the one that is transposed.
+    queries, keys = saved
+    grad = grad.astype(keys.dtype)
+    return grad @ keys, (queries.mT @ grad).mT
+
+
+_score.defvjp(lambda queries, keys: (_score(queries, keys), (queries, keys)), _score_backward)
+
+
 def attend(queries: jax.Array, seen: KeysValues, view: View) -> jax.Array:
     """Unscaled attention with a float32 softmax: [B, H, Q, E] -> [B, H, Q, E]."""
-    scores = jnp.einsum("bhqe,bhke->bhqk", queries, seen.keys, preferred_element_type=jnp.float32)
+    scores = _score(queries, seen.keys)
     if view.bias is not None:
         scores = scores + view.bias if len(view.bias) > 1 else _add_shared(scores, view.bias)
     if view.lengths is not None:
@@ -112,10 +127,11 @@ def _project_forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[
 
 
 def _project_backward(saved: tuple[jax.Array, ...], grad: jax.Array) -> tuple[jax.Array, ...]:
-    # The usual gradients, but with the kernel's as a plain matrix product. Left to itself, XLA
-    # on a CPU transposes `grad` and takes a slower routine, which costs a quarter of a step.
+    # The usual gradients, but with the kernel's as a batch of one matrix product. XLA on a CPU
+    # gives that to its fast library, and any other form of it to one that takes twice as long.
     x, kernel = saved
-    return grad @ kernel.T, x.reshape(-1, x.shape[-1]).T @ grad.reshape(-1, grad.shape[-1])
+    rows = x.reshape(1, -1, x.shape[-1]).mT @ grad.reshape(1, -1, grad.shape[-1])
+    return grad @ kernel.T, rows[0]
 
 
 _project.defvjp(_project_forward, _project_backward)
