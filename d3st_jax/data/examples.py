@@ -39,6 +39,7 @@ class Examples:
     """A split's examples, each written when it is asked for. Iterating gives epoch 0."""
 
     corpus: Corpus
+    split: str = "train"
     writer: ExampleWriter = dataclasses.field(repr=False)
     frames: Sequence[UserFrame] = dataclasses.field(repr=False)
     for_training: bool
@@ -73,7 +74,12 @@ def training_examples(
     if task.idle_examples and len(writer.services) == 1:
         _log.warning(f"{corpus.path} has one service, so only turns without frames can be idle.")
     return Examples(
-        corpus=corpus, writer=writer, frames=frames, for_training=True, redraw=task.redraw
+        corpus=corpus,
+        split=split,
+        writer=writer,
+        frames=frames,
+        for_training=True,
+        redraw=task.redraw,
     )
 
 
@@ -124,7 +130,7 @@ def decoding_examples(
         frames += kept_frames(task, writer, dialogue)
     _check_not_empty(frames, task, corpus, split)
     frames = writer.asked(frames if whole_dialogues else frames[:limit])
-    return Examples(corpus=corpus, writer=writer, frames=frames, for_training=False)
+    return Examples(corpus=corpus, split=split, writer=writer, frames=frames, for_training=False)
 
 
 def training_writer(

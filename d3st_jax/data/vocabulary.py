@@ -74,6 +74,22 @@ class Vocabulary:
         """Gives the text's tokens, without `</s>`."""
         return self._processor.encode(text)
 
+    def locate(self, text: str) -> list[tuple[int, int, int]]:
+        """Gives each token with the start and exclusive end of its characters in the text."""
+        found = self._processor.encode(text, out_type="offset_mapping")
+        return [(token, *at) for token, at in zip(found["ids"], found["offsets"], strict=True)]
+
+    @property
+    def unknown_id(self) -> int:
+        """The token for characters that no piece has."""
+        return self._processor.unk_id()
+
+    @property
+    def sentinel_id(self) -> int:
+        """The token `<extra_id_0>`, which stood for the first gap in T5's pre-training."""
+        ids = map(self._processor.piece_to_id, ("<extra_id_0>", f"{_WORD_START}<extra_id_0>"))
+        return next((token for token in ids if token != self.unknown_id), self.unknown_id)
+
     def decode(self, tokens: Iterable[int]) -> str:
         """Gives the text up to `</s>`. The embedding's spare rows stand for nothing."""
         size = len(self)

@@ -108,9 +108,7 @@ class WithheldService:
     def _row(self, gold: UserFrame, history: History, chosen: tuple[str, ...]) -> Row:
         example = self._writer.for_decoding(gold)
         state = history.states.get(gold.service, ServiceState())
-        if state.addressed:
-            text = history.readings[gold.service].text
-        else:
+        if not (text := history.readings[gold.service].text if state.addressed else ""):
             text = get_format(example.format).target(state.decoded(), example.legend)
         return msgspec.structs.replace(
             example.row(text), recipe=example.recipe | self._recipe, chosen_services=chosen

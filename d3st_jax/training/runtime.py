@@ -20,3 +20,15 @@ def release_memory() -> None:
     """Hands freed memory back to the system. glibc keeps some 400 MB after compiling a step."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks. It is best called before JAX has started its threads.
+
+    On a CPU, each step otherwise maps its working memory anew, and spends a sixth of its time
+    on page faults. With one shape of step, the peak is no higher for it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        arenas, mapped_blocks, trim_threshold = -8, -4, -1
+        for option, value in ((arenas, 1), (mapped_blocks, 0), (trim_threshold, 2**31 - 1)):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -119,6 +119,6 @@ def test_the_files_of_defaults_are_those_of_the_declarations():
         assert Experiment.read(files, engine=engine) == Experiment.read([], engine=engine)
 
 
-@pytest.mark.parametrize("name", ["t5", "trade"])
+@pytest.mark.parametrize("name", ["pointer", "t5", "trade"])
 def test_a_familys_shared_macros_are_optional_ones(name):
     assert all(SHARED[macro].optional for macro in get_family(name).shared_macros)

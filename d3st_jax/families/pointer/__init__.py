@@ -1,0 +1,46 @@
+"""A tracker that reads a dialogue once with T5's encoder, and points at the answers.
+
+Only `network`, `runner`, `loss`, `trainer`, `store` and `wiring` import JAX. So a turn is prepared
+and its result is read by the same code, whatever runs the network.
+"""
+
+from collections.abc import Sequence
+
+from d3st_jax.data.examples import Examples
+from d3st_jax.families.macros import Macro, Settings
+from d3st_jax.families.protocol import Family, Predictor, Training
+from d3st_jax.families.registry import register_family
+
+
+@register_family
+class PointerFamily(Family):
+    """See `wiring`."""
+
+    name = "pointer"
+    macros = (
+        Macro(
+            "ENCODER_LAYERS", int | None, None, "How many of T5's first layers it keeps, or all."
+        ),
+        Macro(
+            "POINTER_LENGTHS",
+            dict[str, int],
+            {"dialogue": 512, "schema": 384, "queries": 224},
+            "A training row's tokens. The dialogue's are also how far back the model sees.",
+        ),
+        Macro("LOWER_CASE", bool, False, "Reads all text in lower case. Values keep their case."),
+    )
+    shared_macros = (
+        *("DECODE_PROMPTS", "MODEL_SIZE", "VOCABULARY_PATH", "WARMUP_STEPS", "DECAY_STEPS"),
+        *("WITHHOLD_SERVICE", "CANDIDATE_SERVICES", "DTYPE", "NUM_PARTITIONS", "SHARD_PARAMETERS"),
+        *("NUM_MICROBATCHES", "REMATERIALIZE"),
+    )
+
+    def training(self, settings: Settings, examples: Sequence[Examples]) -> Training:
+        from d3st_jax.families.pointer import wiring
+
+        return wiring.training(settings, examples)
+
+    def predictor(self, settings: Settings, *, live: bool = False) -> Predictor:
+        from d3st_jax.families.pointer import wiring
+
+        return wiring.predictor(settings)

@@ -1,0 +1,109 @@
+"""Which dialogues share a row, and which rows a step gets. That depends on its number alone."""
+
+import dataclasses
+import functools
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from d3st_jax.data.examples import Examples
+from d3st_jax.families.pointer.dialogues import Labelled, labelled_dialogues, worded
+from d3st_jax.families.pointer.embedding import Embedding
+from d3st_jax.families.pointer.items import Sheet, phrases_of
+from d3st_jax.families.pointer.rows import Row, RowLengths, RowWriter
+from d3st_jax.families.pointer.text import is_blank
+
+# How many of the shuffled dialogues are searched for one that fits a row's remaining room.
+_LOOK_AHEAD = 128
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Batch:
+    """A step's rows, and how many of them hold only part of a dialogue."""
+
+    examples: Sequence[Row]
+    shortened: int
+    dropped: int = 0
+
+
+class _Entry(NamedTuple):
+    task: int
+    dialogue: Labelled
+    tokens: int
+    services: frozenset[str]
+
+
+class RowSource:
+    """Our tasks' dialogues, shuffled and packed anew each epoch.
+
+    Attributes:
+        size: The number of rows in the first epoch. Others differ by a few.
+    """
+
+    def __init__(
+        self, tasks: Sequence[Examples], embedding: Embedding, lengths: RowLengths, seed: int
+    ) -> None:
+        self._writers = [RowWriter(task.writer, embedding, lengths) for task in tasks]
+        self._lengths, self._seed, self._tokenizer = lengths, seed, embedding.tokenizer
+        self._redraws = [task.redraw for task in tasks]
+        self._entries = [
+            _Entry(number, dialogue, self._count(dialogue), frozenset(dialogue.services))
+            for number, task in enumerate(tasks)
+            for dialogue in labelled_dialogues(task)
+        ]
+        self._costs: dict[tuple[int, str], int] = {}
+        for task, name in sorted({(e.task, name) for e in self._entries for name in e.services}):
+            self._writers[task].check(name)
+            topic, items = worded(tasks[task].writer, name, "")
+            sheet = Sheet(phrases_of([topic, *items]), self._tokenizer)
+            self._costs[task, name] = int(sheet.lengths.sum())
+        self._epoch = functools.lru_cache(maxsize=1)(self._pack)
+        self.size = len(self._epoch(0))
+
+    def _count(self, dialogue: Labelled) -> int:
+        """Counts a dialogue's tokens, with a speaker a turn and a `</s>` a frame."""
+        said = " ".join(turn.utterance for turn in dialogue.turns)
+        turns = sum(not is_blank(turn) for turn in dialogue.turns)
+        return len(self._tokenizer.phrase(said)) + turns + len(dialogue.states)
+
+    def _pack(self, epoch: int) -> list[list[_Entry]]:
+        """Fills each row with the longest dialogues that fit, and whose schemas fit too."""
+        waiting = self._entries.copy()
+        random.Random(f"order/{self._seed}/{epoch}").shuffle(waiting)
+        rows = []
+        while waiting:
+            row = [waiting.pop()]
+            while (position := self._companion(row, waiting)) is not None:
+                row.append(waiting.pop(position))
+            rows.append(row)
+        return rows
+
+    def _companion(self, row: Sequence[_Entry], waiting: Sequence[_Entry]) -> int | None:
+        task, room = row[0].task, self._lengths.dialogue - sum(entry.tokens for entry in row)
+        services = frozenset().union(*(entry.services for entry in row))
+        spare = self._lengths.schema - sum(self._costs[task, name] for name in services)
+        best, most = None, 0
+        for position in range(max(len(waiting) - _LOOK_AHEAD, 0), len(waiting)):
+            entry = waiting[position]
+            if entry.task == task and most < entry.tokens <= room:
+                added = sum(self._costs[task, name] for name in entry.services - services)
+                if added <= max(spare, 0):
+                    best, most = position, entry.tokens
+        return best
+
+    def _read(self, start: int) -> Iterator[tuple[Row, bool]]:
+        for epoch in itertools.count():
+            rows = self._epoch(epoch)
+            for row in rows[start:]:
+                task = row[0].task
+                seed = f"{self._seed}/{epoch * self._redraws[task]}/{row[0].dialogue.id}"
+                yield self._writers[task].write([entry.dialogue for entry in row], seed)
+            start = max(start - len(rows), 0)
+
+    def batches(self, batch_size: int, first_step: int) -> Iterator[Batch]:
+        """Yields each step's batch from `first_step` on, without writing those before."""
+        stream = self._read(first_step * batch_size)
+        while True:
+            rows, cut = zip(*itertools.islice(stream, batch_size), strict=True)
+            yield Batch(examples=rows, shortened=sum(cut))

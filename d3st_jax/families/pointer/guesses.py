@@ -1,0 +1,126 @@
+"""What the heads say of each item at one frame, before any state is consulted.
+
+Shapes: N dialogue tokens, Q queries, S starts that are tried, J lengths.
+"""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from d3st_jax.dialogue.records import DONTCARE, Turn
+from d3st_jax.families.pointer import heads
+from d3st_jax.families.pointer.heads import FIRST_TOKEN, Scene
+from d3st_jax.families.pointer.items import Item, Role
+from d3st_jax.families.pointer.memory import Bank
+from d3st_jax.families.pointer.sight import Queries
+from d3st_jax.families.pointer.text import Finder, Span, span_text, squashed
+
+# The likeliest starts that are given ends, and the likeliest of those spans that are compared.
+_STARTS = 6
+_SPANS = 12
+# A slot has no value once `EMPTY` is this likely.
+_EMPTY = 0.5
+
+
+class Guess(NamedTuple):
+    """An item's answer.
+
+    Attributes:
+        yes: The logit that the slot is requested, the intent active or the service addressed.
+        change: The logit that the exchange changed the slot.
+        value: None for an empty slot.
+        probability: The value's, summed over the spans that spell it.
+        readable: The share of what it rests on that the vocabulary has pieces for.
+        turn: The turn that a span is in.
+        span: Its start and exclusive end in that utterance, in characters.
+    """
+
+    item: Item
+    yes: float
+    readable: float
+    change: float = 0.0
+    value: str | None = None
+    probability: float = 0.0
+    turn: int | None = None
+    span: tuple[int, int] | None = None
+
+
+class Seen(NamedTuple):
+    """The dialogue that some queries may have seen: its turns, tokens [N] and their features."""
+
+    turns: Sequence[Turn]
+    tokens: np.ndarray
+    features: np.ndarray
+    window: int
+    unknown_id: int
+
+    def readable(self, where: np.ndarray | slice) -> float:
+        """Gives the share of some tokens' characters that the vocabulary has pieces for."""
+        sizes = (self.tokens["end"][where] - self.tokens["begin"][where]).astype(float)
+        return float(
+            1 - sizes[self.tokens["id"][where] == self.unknown_id].sum() / max(sizes.sum(), 1)
+        )
+
+
+def guess(queries: Queries, features: np.ndarray, seen: Seen, bank: Bank) -> list[Guess]:
+    """Reads the queries' features [Q, F]."""
+    count, tokens = len(bank.means), seen.tokens
+    matches = np.zeros((len(tokens), count), np.float32)
+    if Role.CHOICE in queries.roles:
+        bank.sheet.mark_matches(matches, Finder(tokens, seen.turns))
+    scene = Scene.of(queries, tokens, bank.sheet, matches, seen.window)
+    features = heads.with_phrases(features, bank.means, scene)
+    said = heads.read_heads(features, seen.features, bank.means, scene)
+    outcomes = np.exp(said.outcomes)
+    starts = np.argsort(-outcomes[:, FIRST_TOKEN:], axis=1, stable=True)[:, :_STARTS]
+    ends = np.exp(heads.read_ends(features, seen.features, scene.ends, starts))
+    readable = {
+        stop: seen.readable((tokens["stop"] == stop) & tokens["is_user"])
+        for stop in set(queries.stops.tolist())
+    }
+    guesses = []
+    for q, item in enumerate(queries.items):
+        found = Guess(item, float(said.yes[q]), readable[queries.stops[q]], float(said.change[q]))
+        empty, dontcare = outcomes[q, :FIRST_TOKEN].tolist()
+        filled = 1 - empty - dontcare
+        if item.role not in (Role.TEXT, Role.CHOICE) or empty >= _EMPTY:
+            pass
+        elif dontcare >= filled:
+            found = found._replace(value=DONTCARE, probability=dontcare)
+        elif item.role == Role.CHOICE:
+            chances = np.exp(said.options[q, [bank.sheet.phrases[p] for p in item.related]])
+            best = int(chances.argmax())
+            found = found._replace(
+                value=item.options[best], probability=filled * float(chances[best])
+            )
+        else:
+            chances = outcomes[q, FIRST_TOKEN + starts[q], None] * ends[q]
+            found = _with_span(found, starts[q], chances, seen)
+        guesses.append(found)
+    return guesses
+
+
+def _with_span(found: Guess, starts: np.ndarray, chances: np.ndarray, seen: Seen) -> Guess:
+    """Takes the likeliest value from spans' probabilities [S, J], at its likeliest span."""
+    totals: dict[str, float] = collections.defaultdict(float)
+    spans: dict[str, Span] = {}
+    for flat in np.argsort(-chances, axis=None, stable=True)[:_SPANS].tolist():
+        start, length = divmod(flat, chances.shape[1])
+        if chance := float(chances[start, length]):
+            span = int(starts[start]), int(starts[start]) + length
+            value = squashed(span_text(seen.tokens, span, seen.turns))
+            totals[value] += chance
+            spans.setdefault(value, span)
+    if not totals:
+        return found
+    value = max(totals, key=totals.__getitem__)
+    first, last = spans[value]
+    return found._replace(
+        value=span_text(seen.tokens, spans[value], seen.turns),
+        probability=totals[value],
+        readable=min(found.readable, seen.readable(slice(first, last + 1))),
+        turn=int(seen.tokens["turn"][first]),
+        span=(int(seen.tokens["begin"][first]), int(seen.tokens["end"][last])),
+    )

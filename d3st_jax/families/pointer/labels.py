@@ -1,0 +1,86 @@
+"""What training wants of each query, found from the states alone: no span has to be labelled."""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from d3st_jax.dialogue.records import DONTCARE, State
+from d3st_jax.families.pointer.items import Item, Phrase, Role
+from d3st_jax.families.pointer.text import Finder, Span, squashed
+from d3st_jax.prompts.grammar import find_option
+
+# How many of the places that say a value count as right: the newest.
+MOST_SPANS = 6
+
+
+class Gold(enum.IntEnum):
+    """What a slot holds. `UNKNOWN` is a value that no span or option expresses, or no slot."""
+
+    UNKNOWN = 0
+    EMPTY = 1
+    DONTCARE = 2
+    SPAN = 3
+    OPTION = 4
+
+
+class Label(NamedTuple):
+    """One query's label.
+
+    Attributes:
+        spans: Where the value is said. For an option, that is evidence and may be absent.
+        changed: Whether the slot differs from the service's frame before.
+        yes: Whether the slot is requested, the intent active or the service addressed.
+    """
+
+    gold: Gold = Gold.UNKNOWN
+    spans: Sequence[Span] = ()
+    option: Phrase | None = None
+    changed: bool = False
+    yes: bool = False
+
+
+class Labeller:
+    """Labels one service's frames, oldest first, among tokens that begin at `offset` in a row."""
+
+    def __init__(self, tokens: np.ndarray, finder: Finder, offset: int = 0) -> None:
+        self._places, self._exchanges = tokens["place"], tokens["exchange"]
+        self._finder, self._offset = finder, offset
+        self._set_at: dict[str, int] = {}
+
+    def label(self, item: Item, state: State, before: State, last: np.void) -> Label:
+        """Labels an item at the frame whose exchange ends with the token `last`."""
+        if item.role == Role.INTENT:
+            return Label(yes=item.name == state.active_intent)
+        label = self._slot(item, state, before, last)
+        return label._replace(spans=[(a + self._offset, b + self._offset) for a, b in label.spans])
+
+    def _slot(self, item: Item, state: State, before: State, last: np.void) -> Label:
+        values = state.slot_values.get(item.name, ())
+        now, old = (set(map(squashed, s.slot_values.get(item.name, ()))) for s in (state, before))
+        changed = bool(now or old) and now.isdisjoint(old)
+        if changed:
+            self._set_at[item.name] = last["exchange"]
+        label = Label(changed=changed, yes=item.name in state.requested_slots)
+        if not values:
+            return label._replace(gold=Gold.EMPTY)
+        if DONTCARE in now:
+            return label._replace(gold=Gold.DONTCARE)
+        if item.role == Role.TEXT:
+            spans = self._said(values, last)
+            return label._replace(gold=Gold.SPAN if spans else Gold.UNKNOWN, spans=spans)
+        found = (find_option(value, item.options) for value in values)
+        if (position := next((p for p in found if p is not None), None)) is None:
+            return label
+        option = item.related[position]
+        # An option's words, such as `2`, are often said of something else. They are evidence
+        # only if the exchange that set the slot has them.
+        since = self._set_at.get(item.name, -1)
+        spans = [s for s in self._said(option.spellings, last) if self._exchanges[s[0]] >= since]
+        is_evidence = bool(spans) and self._exchanges[spans[0][0]] == since
+        return label._replace(gold=Gold.OPTION, option=option, spans=spans if is_evidence else ())
+
+    def _said(self, values: Sequence[str], last: np.void) -> list[Span]:
+        spans = {span for value in values for span in self._finder.spans(value)}
+        return [s for s in sorted(spans) if self._places[s[0]] < last["stop"]][-MOST_SPANS:]

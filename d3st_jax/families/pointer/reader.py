@@ -1,0 +1,145 @@
+"""Prepares the network's passes, each of which encodes new exchanges and answers some queries.
+
+Shapes: T new positions, of which N are dialogue tokens and Q queries; M phrase tokens.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from d3st_jax.dialogue.records import Turn
+from d3st_jax.families.pointer import sight
+from d3st_jax.families.pointer.embedding import Embedding
+from d3st_jax.families.pointer.guesses import Guess, Seen, guess
+from d3st_jax.families.pointer.items import Phrase, Questions, Sheet, phrases_of
+from d3st_jax.families.pointer.memory import Bank, Encoded, Network, Window
+from d3st_jax.families.pointer.sight import Asked, Queries
+from d3st_jax.families.pointer.text import LONGEST_EXCHANGE, joined
+
+# A pass's new positions are padded to one of these, or to a multiple of the last.
+PASS_SIZES = (32, 48, 64, 96, 128)
+_SMALLEST_BANK = 192
+_KEPT_SERVICES = 64
+_KEPT_BANKS = 32
+
+
+def pass_size(count: int) -> int:
+    """Gives the size that a pass with this many new positions is padded to."""
+    largest = PASS_SIZES[-1]
+    return next((size for size in PASS_SIZES if size >= count), -(-count // largest) * largest)
+
+
+def _bank_size(count: int) -> int:
+    return _SMALLEST_BANK << ((max(count, 1) - 1) // _SMALLEST_BANK).bit_length()
+
+
+class Reader:
+    """A network, and the schemas that it has encoded.
+
+    Attributes:
+        window: How many tokens back an exchange and its queries see.
+        window_sizes: The sizes of room that a `Window` may have.
+    """
+
+    def __init__(self, network: Network, embedding: Embedding, window: int) -> None:
+        self.network, self.embedding, self.window = network, embedding, window
+        full = window + LONGEST_EXCHANGE
+        self.window_sizes = (full // 4, full // 2, full)
+        self.bank = functools.lru_cache(_KEPT_BANKS)(self._bank)
+        self._topic = functools.cache(self._encode)
+        self._items = functools.lru_cache(_KEPT_SERVICES)(self._encode)
+
+    def start(self, size: int | None = None) -> Window:
+        """Gives a new conversation's window."""
+        return Window.empty(self.network, size or self.window_sizes[0])
+
+    def warm_up(self, banks: Sequence[tuple[tuple[Questions, ...], ...]], queries: int) -> None:
+        """Encodes some banks, and compiles each pass over them with up to that many queries."""
+        by_size = {len(bank.encoded): bank for bank in itertools.starmap(self.bank, banks)}
+        sizes = {pass_size(count + 1) for count in range(LONGEST_EXCHANGE + queries)}
+        for bank, room, size in itertools.product(by_size.values(), self.window_sizes, sizes):
+            embedded = np.zeros((size, self.embedding.table.shape[1]), np.float32)
+            codes = np.zeros((size, room + len(bank.encoded) + size), np.int16)
+            kept = self.start(room).encoded, bank.encoded
+            self.network(embedded, np.zeros(size, np.int32), codes, kept)
+
+    def _encode(self, phrases: tuple[Phrase, ...]) -> Mapping[Phrase, Encoded]:
+        sheet = Sheet(phrases, self.embedding.tokenizer, width=PASS_SIZES[-1])
+        embedded, roles = (
+            x.reshape(-1, sheet.width, *x.shape[1:]) for x in self.embedding.phrases(sheet)
+        )
+        lines = [
+            self.network(*line, ())
+            for line in zip(embedded, roles, sight.phrase_codes(sheet), strict=True)
+        ]
+        return {
+            phrase: lines[start // sheet.width].part(start % sheet.width + np.arange(length))
+            for phrase, start, length in zip(phrases, sheet.starts, sheet.lengths, strict=True)
+        }
+
+    def _bank(self, topics: tuple[Questions, ...], services: tuple[Questions, ...]) -> Bank:
+        """Gathers the phrases for some services' topics, and for all of some services' items."""
+        encoded: dict[Phrase, Encoded] = {}
+        for asked in (*topics, *services):
+            encoded |= self._topic(tuple(phrases_of([asked.topic])))
+        for asked in services:
+            slots = [item for item in asked.items if item.phrase not in asked.topic.related]
+            encoded |= self._items(tuple(phrases_of(slots)))
+        width = _bank_size(sum(map(len, encoded.values())))
+        return Bank.of(
+            Sheet(list(encoded), self.embedding.tokenizer, width=width), encoded, self.network
+        )
+
+    def read(
+        self,
+        window: Window,
+        turns: Sequence[Turn],
+        exchanges: Sequence[np.ndarray],
+        frames: Sequence[Asked],
+        bank: Bank,
+    ) -> tuple[Window, list[list[Guess]]]:
+        """Adds exchanges to a window, and answers frames at them or at the window's newest."""
+        new, queries = joined(exchanges), Queries(frames)
+        count, size = len(new), pass_size(len(new) + len(queries.items))
+        embedded = np.zeros((size, self.embedding.table.shape[1]), np.float32)
+        roles = np.zeros(size, np.int32)
+        asked = slice(count, count + len(queries.items))
+        embedded[:count], roles[:count] = self.embedding.dialogue(new)
+        embedded[asked], roles[asked] = self.embedding.queries(queries, bank.sheet)
+        tokens = joined([window.tokens, new])
+        codes = self._codes(size, window, tokens, queries, bank.sheet)
+        encoded = self.network(embedded, roles, codes, (window.encoded, bank.encoded))
+        said = encoded.part(slice(count))
+        guesses: Iterator[Guess] = iter(())
+        if frames:
+            features = np.concatenate(
+                [window.encoded.features[: len(window.tokens)], said.features]
+            )
+            unknown = self.embedding.tokenizer.vocabulary.unknown_id
+            seen = Seen(turns, tokens, features, self.window, unknown)
+            guesses = iter(guess(queries, encoded.features[asked], seen, bank))
+        if count:
+            window = window.extended(new, said, self.network, self.window_sizes, self.window)
+        return window, [[next(guesses) for _ in frame.items] for frame in frames]
+
+    def _codes(
+        self, size: int, window: Window, tokens: np.ndarray, queries: Queries, sheet: Sheet
+    ) -> np.ndarray:
+        """Gives [T, the window's room + M + T]."""
+        old, room = len(window.tokens), len(window.encoded)
+        count, fresh = len(tokens) - old, room + len(sheet.ids)
+        used = count + len(queries.items)
+        to_dialogue = np.concatenate(
+            [
+                sight.dialogue_codes(tokens[old:], tokens, self.window),
+                queries.dialogue_codes(tokens, sheet, self.window),
+            ]
+        )
+        codes = np.zeros((size, fresh + size), np.int16)
+        codes[:used, :old] = to_dialogue[:, :old]
+        codes[:used, fresh : fresh + count] = to_dialogue[:, old:]
+        codes[count:used, room:fresh] = queries.sheet_codes(sheet)
+        codes[count:used, fresh + count : fresh + used] = queries.own_codes()
+        return codes

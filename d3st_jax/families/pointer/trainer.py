@@ -1,0 +1,116 @@
+"""The pointer's optimiser, and its gradient summed over rows.
+
+Shapes: M microbatches, B rows in each.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import AbstractMesh, Mesh
+
+from d3st_jax.families.pointer.batches import Batch
+from d3st_jax.families.pointer.items import Role
+from d3st_jax.families.pointer.loss import row_losses
+from d3st_jax.families.pointer.network import Packed, Pointer, param_shapes
+from d3st_jax.families.pointer.rows import Row
+from d3st_jax.training.mesh import Hardware, place_microbatches
+from d3st_jax.training.optimizer import Adafactor
+from d3st_jax.training.trainer import BaseTrainer, TrainState
+
+Params = dict[str, Any]
+
+# The encoder's steps are relative to each tensor's size, since T5's differ a thousandfold. What
+# is added to it starts at or near zero, and takes these multiples of the learning rate instead.
+_RATES = {"features": 0.25, "kind_bias": 8.0, "role_vectors": 40.0}
+# The share of the steps up to DECAY_STEPS over which the rate falls.
+_FALLING_SHARE = 0.6
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Adam:
+    """The optimiser's settings. See `Adafactor` for those that it shares."""
+
+    learning_rate: float = 4e-3
+    warmup_steps: int = 20
+    decay_steps: int | None = None
+    clip_global_norm: float | None = 1.0
+
+    def __post_init__(self) -> None:
+        Adafactor(**dataclasses.asdict(self))  # Checks them.
+
+    def rate(self, step: jax.typing.ArrayLike) -> jax.Array:
+        """Gives the learning rate after `step` steps: it climbs, holds, and falls to zero."""
+        done = jnp.asarray(step, jnp.float32)
+        share = jnp.minimum((done + 1) / max(self.warmup_steps, 1), 1.0)
+        if self.decay_steps is not None:
+            left = (self.decay_steps - done) / max(_FALLING_SHARE * self.decay_steps, 1)
+            share = jnp.clip(left, 0.0, share)
+        return self.learning_rate * share
+
+    def build(self) -> optax.GradientTransformation:
+        """Makes the Optax transformation."""
+
+        def scaled(path: tuple[Any, ...], update: jax.Array, param: jax.Array) -> jax.Array:
+            return update * _RATES.get(path[0].key, jnp.sqrt(jnp.mean(param**2)))
+
+        return optax.chain(
+            optax.clip_by_global_norm(self.clip_global_norm or float("inf")),
+            optax.scale_by_adam(b1=0.9, b2=0.98, eps=1e-12),
+            optax.stateless(functools.partial(jax.tree.map_with_path, scaled)),
+            optax.scale_by_learning_rate(self.rate),
+        )
+
+
+class PointerTrainer(BaseTrainer):
+    """Trains the pointer on rows of one shape, so that one program is compiled."""
+
+    def __init__(
+        self, network: Pointer, optimizer: Adam, hardware: Hardware, mesh: Mesh | AbstractMesh
+    ) -> None:
+        self.network = network
+        self._adam, self._hardware = optimizer, hardware
+        super().__init__(param_shapes(network.config), optimizer.build(), hardware, mesh)
+
+    def _rate(self, state: TrainState) -> jax.Array:
+        return self._adam.rate(state.step)
+
+    def place(self, batch: Batch) -> tuple[jax.Array, ...]:
+        """Gives the leaves of `Row`, each as [M, B, ...]."""
+        assert isinstance(self.mesh, Mesh)
+        mesh, rows = self.mesh, list(batch.examples)
+        count, height = self._hardware.microbatches(mesh, len(rows), len(rows[0].roles))
+        idle = rows[0].targets._replace(roles=np.full_like(rows[0].targets.roles, Role.PHRASE))
+        rows += [rows[0]._replace(targets=idle)] * (count * height - len(rows))
+        return tuple(
+            place_microbatches(mesh, np.stack(leaves).reshape(count, height, *leaves[0].shape))
+            for leaves in zip(*map(jax.tree.leaves, rows), strict=True)
+        )
+
+    def _row_loss(self, params: Params, row: Row) -> jax.Array:
+        inputs = row.embedded, row.roles, Packed(*row.codes)
+        outputs: Any = self.network.apply({"params": params}, *inputs)
+        return jnp.sum(jnp.array([*row_losses(outputs, row).values()]))
+
+    def _loss(self, params: Params, rows: Row, queries: jax.Array) -> jax.Array:
+        if len(rows.roles) == 1:  # XLA on a CPU is quicker without the idle axis.
+            return self._row_loss(params, jax.tree.map(lambda x: x[0], rows)) / queries
+        return jax.vmap(self._row_loss, in_axes=(None, 0))(params, rows).sum() / queries
+
+    def _gradient(self, state: TrainState, *arrays: jax.Array) -> tuple[jax.Array, Params]:
+        parts = Row.of_leaves(arrays)
+        queries = jnp.maximum(jnp.sum(parts.targets.roles >= Role.TEXT), 1)
+        one_part = functools.partial(jax.value_and_grad(self._loss), state.params, queries=queries)
+        if len(parts.roles) == 1:
+            return one_part(jax.tree.map(lambda x: x[0], parts))
+
+        def add_part(total: Any, part: Row) -> tuple[Any, None]:
+            loss, grads = jax.tree.map(jnp.add, total, one_part(part))
+            return (loss, jax.lax.with_sharding_constraint(grads, self.shardings.params)), None
+
+        zero = (jnp.float32(0), jax.tree.map(jnp.zeros_like, state.params))
+        return jax.lax.scan(add_part, zero, parts)[0]
