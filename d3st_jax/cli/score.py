@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--across_turn", action="store_true", help="judge a turn's SGD frames together")
     add("--partial", action="store_true", help="score the frames given, even if some are missing")
+    add(
+        "--no_b_and_b",
+        action="store_true",
+        help="score MultiWOZ's names as its evaluator did before January 2023",
+    )
     add("--json", type=Path, metavar="FILE", help="write every figure and the signature here")
     add(
         "--official_out",
@@ -58,6 +63,7 @@ def run(args: argparse.Namespace) -> None:
         fuzzy=args.fuzzy,
         across_turn=args.across_turn,
         partial=args.partial,
+        b_and_b=not args.no_b_and_b,
         against=args.against or (),
         json=args.json,
         official_out=args.official_out,

@@ -72,12 +72,16 @@ OFFICIAL: dict[str, dict[str, tuple[str, ...]]] = {
     },
 }
 
-# What the report's extension of the evaluator adds.
-EXTENSION = {
+# What the evaluator gained in January 2023, together with its rule for `bed and breakfast`.
+WITH_B_AND_B = {
     "name": {
         "a and b guesthouse": ("a and b guest house",),
         "acorn guest house": ("acorn guesthouse",),
     },
+}
+
+# What the report's extension of the evaluator adds to those.
+EXTENSION = {
     "type": {
         "concerthall": ("concert hall",),
     },

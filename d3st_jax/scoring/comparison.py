@@ -11,7 +11,7 @@ from d3st_jax.scoring.results import Scores, VariantScores
 from d3st_jax.scoring.uncertainty import Difference
 
 # The entries of a signature that decide what its figures mean.
-_SAME_RULES = ("corpus", "version", "split", "fuzzy", "across_turn", "headline")
+_SAME_RULES = ("corpus", "version", "split", "fuzzy", "across_turn", "b_and_b", "headline")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -174,7 +174,13 @@ def _outside(pairs: SlotPairs, schema: Collection[SlotKey]) -> dict[str, int]:
 
 
 def measure_multiwoz(
-    corpus: Corpus, split: str, predictions: Predictions, *, fuzzy: str, partial: bool
+    corpus: Corpus,
+    split: str,
+    predictions: Predictions,
+    *,
+    fuzzy: str,
+    partial: bool,
+    b_and_b: bool = True,
 ) -> Measurements:
     """Scores predictions for any version of MultiWOZ."""
     gold_split = corpus.split(split, predictions.variant)
@@ -185,8 +191,8 @@ def measure_multiwoz(
     keys = [key for key, _, _, _ in paired]
     gold = [rule.scored(frame.state) for _, _, frame, _ in paired]
     predicted = [rule.scored(frame.state) for _, _, _, frame in paired]
-    convention = Convention.of(corpus.version)
-    as_given = Convention.of(corpus.version, official=predictions.official)
+    convention = Convention.of(corpus.version, b_and_b=b_and_b)
+    as_given = Convention.of(corpus.version, official=predictions.official, b_and_b=b_and_b)
     pairs = compare_slots(gold, convention, predicted, as_given, fuzzy)
     (service,) = gold_split.services.values()
     schema = {
@@ -203,6 +209,7 @@ def measure_multiwoz(
             "alternatives": "first",
             "dontcare": "dropped" if convention.as_2_2 else "counted",
             "normalisation": "extended" if convention.extended else "official",
+            "b_and_b": b_and_b,
             **({"headline": headline} if headline else {}),
             **({"gaps_scored_as_empty": len(gaps)} if rule.blocked else {}),
         },

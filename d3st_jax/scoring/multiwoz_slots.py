@@ -60,7 +60,9 @@ def _numbered(
     for name, values in distinct:
         key, value = convention.key(name), _ABSENT
         if values:
-            text = normalise_value(key[1], values[0], extended=convention.extended)
+            text = normalise_value(
+                key[1], values[0], extended=convention.extended, b_and_b=convention.b_and_b
+            )
             value = _UNREADABLE if text is None else texts.setdefault(text, len(texts))
         table.append((keys.setdefault(key, len(keys)), value, convention.counts(values)))
     turns = np.repeat(np.arange(len(states)), [len(state.slot_values) for state in states])

@@ -26,15 +26,18 @@ class Convention:
     Attributes:
         extended: Whether the report's extension applies. The evaluator itself has only 2.2's gold.
         as_2_2: Whether to mark booking slots and drop `dontcare`, as the evaluator does to 2.2.
+        b_and_b: Whether names follow the rules that the evaluator gained in January 2023.
     """
 
     extended: bool
     as_2_2: bool
+    b_and_b: bool = True
 
     @classmethod
-    def of(cls, version: str | None, *, official: bool = False) -> Self:
+    def of(cls, version: str | None, *, official: bool = False, b_and_b: bool = True) -> Self:
         """Gives a version's convention. `official` states follow it already."""
-        return cls(extended=version != "2.2", as_2_2=version == "2.2" and not official)
+        is_2_2 = version == "2.2"
+        return cls(extended=not is_2_2, as_2_2=is_2_2 and not official, b_and_b=b_and_b)
 
     def key(self, name: str) -> SlotKey:
         """Gives the evaluator's name for a slot such as `train-leaveat`."""

@@ -18,6 +18,7 @@ def _lookup(table: Mapping[str, Mapping[str, Sequence[str]]]) -> dict[tuple[str,
 
 
 _OFFICIAL = _lookup(aliases.OFFICIAL)
+_WITH_B_AND_B = _OFFICIAL | _lookup(aliases.WITH_B_AND_B)
 _EXTENDED = _OFFICIAL | _lookup(aliases.EXTENSION)
 
 
@@ -27,20 +28,24 @@ def normalise_slot(name: str) -> str:
     return _SHORT_NAMES.get(name, name)
 
 
-def normalise_value(slot: str, value: str, *, extended: bool = False) -> str | None:
+def normalise_value(
+    slot: str, value: str, *, extended: bool = False, b_and_b: bool | None = None
+) -> str | None:
     """Normalises a value, or gives None for one that the official evaluator crashes on.
 
     Args:
         slot: A normalised slot name.
         value: The value as predicted or annotated.
         extended: Whether to add the rules of the report's extension.
+        b_and_b: Whether to add the evaluator's later rules for names. The extension has them, so
+            by default they go with it.
     """
     known = _EXTENDED if extended else _OFFICIAL
     if slot in ("name", "destination", "departure"):
         value = value.strip().lower().replace(" & ", " and ").replace("&", " and ")
         value = value.replace(" '", "'")
-        if extended:
-            value = value.replace("bed and breakfast", "b and b")
+        if extended if b_and_b is None else b_and_b:
+            value, known = value.replace("bed and breakfast", "b and b"), _WITH_B_AND_B
         return known.get(("name", value), value)
     if slot in ("arrive", "leave", "time"):
         value = value.strip().lower()

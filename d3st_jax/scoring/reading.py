@@ -52,6 +52,7 @@ def score_files(
     fuzzy: str = "levenshtein",
     across_turn: bool = False,
     partial: bool = False,
+    b_and_b: bool = True,
     against: str | Path | Sequence[str | Path] = (),
     json: str | Path | None = None,
     official_out: str | Path | None = None,
@@ -66,7 +67,12 @@ def score_files(
     _check_outputs([*ours, *theirs], json, official_out, corpus.kind)
     for output in (json, official_out):
         files.check_output(output, [*ours, *theirs, *corpus_files(corpus)])
-    rules: dict[str, Any] = {"fuzzy": fuzzy, "across_turn": across_turn, "partial": partial}
+    rules: dict[str, Any] = {
+        "fuzzy": fuzzy,
+        "across_turn": across_turn,
+        "partial": partial,
+        "b_and_b": b_and_b,
+    }
     predictions = read_predictions(ours, corpus, split, variant)
     if official_out and len(predictions) > 1:
         raise InputError("--official_out writes one schema variant. Give one variant's files.")

@@ -27,6 +27,7 @@ def score_rows(
     fuzzy: str = "levenshtein",
     across_turn: bool = False,
     partial: bool = False,
+    b_and_b: bool = True,
 ) -> Scores:
     """Parses and scores a model's outputs.
 
@@ -38,9 +39,17 @@ def score_rows(
         across_turn: Whether a turn's frames are judged together. MultiWOZ's always are.
         partial: Whether to score just the frames given. Otherwise a dialogue that lacks one is
             refused.
+        b_and_b: Whether MultiWOZ's names follow the rules that its evaluator gained in 2023, by
+            which `bed and breakfast` is `b and b`.
     """
     return score_predictions(
-        corpus, split, parse_rows(rows), fuzzy=fuzzy, across_turn=across_turn, partial=partial
+        corpus,
+        split,
+        parse_rows(rows),
+        fuzzy=fuzzy,
+        across_turn=across_turn,
+        partial=partial,
+        b_and_b=b_and_b,
     )
 
 
@@ -52,6 +61,7 @@ def score_predictions(
     fuzzy: str = "levenshtein",
     across_turn: bool = False,
     partial: bool = False,
+    b_and_b: bool = True,
 ) -> Scores:
     """Scores predicted states, given once for each schema variant. See `score_rows`."""
     check_choice("fuzzy rule", fuzzy, FUZZY_RULES)
@@ -63,7 +73,7 @@ def score_predictions(
         name = each.variant or ORIGINAL
         if name in variants:
             raise InputError(f"The {name} schema has two sets of predictions. Give it one.")
-        variants[name] = _score_variant(corpus, split, each, fuzzy, across_turn, partial)
+        variants[name] = _score_variant(corpus, split, each, fuzzy, across_turn, partial, b_and_b)
         if warning := variants[name].case_warning():
             _log.warning("%s", warning)
     if not variants.keys() >= set(SGD_X_VARIANTS):
@@ -79,9 +89,12 @@ def _score_variant(
     fuzzy: str,
     across_turn: bool,
     partial: bool,
+    b_and_b: bool,
 ) -> VariantScores:
     if corpus.kind == "multiwoz":
-        measured = measure_multiwoz(corpus, split, predictions, fuzzy=fuzzy, partial=partial)
+        measured = measure_multiwoz(
+            corpus, split, predictions, fuzzy=fuzzy, partial=partial, b_and_b=b_and_b
+        )
     else:
         measured = measure_sgd(
             corpus, split, predictions, fuzzy=fuzzy, across_turn=across_turn, partial=partial

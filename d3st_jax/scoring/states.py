@@ -36,6 +36,7 @@ def score_states(
     fuzzy: str = "levenshtein",
     across_turn: bool = False,
     partial: bool = False,
+    b_and_b: bool = True,
 ) -> Scores:
     """Scores states as an LLM or any other system writes them.
 
@@ -52,6 +53,8 @@ def score_states(
         across_turn: Whether a turn's frames are judged together. MultiWOZ's always are.
         partial: Whether to score just the frames given. Otherwise a dialogue that lacks one is
             refused.
+        b_and_b: Whether MultiWOZ's names follow the rules that its evaluator gained in 2023, by
+            which `bed and breakfast` is `b and b`.
     """
     corpus, split = data if isinstance(data, Corpus) else open_corpus(data), split_name(split)
     if isinstance(states, str | os.PathLike):
@@ -60,7 +63,13 @@ def score_states(
         rows = ((f"states[{position}]", row) for position, row in enumerate(states))
     predictions = parse_states(rows, corpus, split, variant)
     return score_predictions(
-        corpus, split, predictions, fuzzy=fuzzy, across_turn=across_turn, partial=partial
+        corpus,
+        split,
+        predictions,
+        fuzzy=fuzzy,
+        across_turn=across_turn,
+        partial=partial,
+        b_and_b=b_and_b,
     )
 
 

@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -189,3 +190,25 @@ def test_the_later_of_two_spellings_wins_and_no_values_is_no_slot(woz):
     frame = Frame("multiwoz", State(slot_values=values | {"taxi-leaveat": ()}))
     predictions = dataclasses.replace(predictions, frames={**predictions.frames, TABLE: frame})
     assert score_predictions(woz, "test", [predictions]).summary()["slot_f1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted"),
+    [("Tarn Bed and Breakfast", "tarn b&b"), ("acorn guest house", "acorn guesthouse")],
+)
+def test_the_evaluators_later_rules_apply_unless_turned_off(
+    d3st, tiny_multiwoz, tmp_path, gold, predicted
+):
+    corpus = shutil.copytree(tiny_multiwoz, tmp_path / "multiwoz") / "MultiWOZ_2.2"
+    frame = {"service": "hotel", "state": {"slot_values": {"hotel-name": [gold]}}}
+    turn = {"speaker": "USER", "utterance": gold, "frames": [frame]}
+    (corpus / "test/dialogues_001.json").write_text(
+        json.dumps([{"dialogue_id": "SNG1.json", "turns": [turn]}])
+    )
+    path, out = tmp_path / "p.json", tmp_path / "scores.json"
+    path.write_text(json.dumps({"sng1": [{"state": {"hotel": {"name": predicted}}}]}))
+    for flags, is_applied in [([], True), (["--no_b_and_b"], False)]:
+        assert d3st("score", corpus, path, "--split=test", "--json", out, *flags)[0] == 0
+        scores = json.loads(out.read_text())
+        assert scores["headline"]["joint_goal_accuracy"] == is_applied
+        assert scores["signature"]["b_and_b"] is is_applied
