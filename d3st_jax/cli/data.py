@@ -2,16 +2,20 @@
 
 import argparse
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from d3st_jax.data.alphabet import Alphabet, corpus_texts
+from d3st_jax.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from d3st_jax.dialogue.check import SplitCheck, check_split
 from d3st_jax.dialogue.corpora import describe, find_corpora
 from d3st_jax.dialogue.corpus import Corpus, Problem, split_name
 from d3st_jax.dialogue.download import GITHUB, download
 from d3st_jax.dialogue.parts import corpus_files
+from d3st_jax.dialogue.records import Dialogue, Service
 from d3st_jax.dialogue.releases import public_releases
 from d3st_jax.errors import InputError, check_choice
+from d3st_jax.families.card import best_checkpoint
 from d3st_jax.files import check_output, write_json
 
 _CHECK_VERSION = 1
@@ -44,6 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check.add_argument(
         "--all", action="store_true", help=f"print every problem, not {_SHOWN} of each kind"
     )
+    check.add_argument(
+        "--vocabulary",
+        type=Path,
+        metavar="PATH",
+        help=f"a model's folder or {VOCABULARY_FILE}, to count what it cannot read (default: T5's)",
+    )
     check.add_argument("--json", type=Path, metavar="FILE", help="write counts and every problem")
     check.set_defaults(action=_check)
 
@@ -67,9 +77,17 @@ def _download(args: argparse.Namespace) -> None:
 def _check(args: argparse.Namespace) -> None:
     results = []
     fatal: list[Problem] = []
+    vocabulary = _vocabulary_file(args.vocabulary) if args.vocabulary else None
+    alphabet = Alphabet.of(Vocabulary.read(vocabulary)) if vocabulary else Alphabet.of_t5()
+    name = vocabulary or "T5's vocabulary"
+
+    def unreadable(dialogues: Iterable[Dialogue], services: Iterable[Service]) -> str | None:
+        complaint = alphabet.complaint(corpus_texts(dialogues, services))
+        return complaint and f"{name} {complaint}"
+
     for corpus in find_corpora(args.data):
-        check_output(args.json, corpus_files(corpus))
-        checks = _check_corpus(corpus, args.split)
+        check_output(args.json, [*corpus_files(corpus), *filter(None, [vocabulary])])
+        checks = [check_split(corpus, split, unreadable) for split in _splits(corpus, args.split)]
         print(f"{corpus.path}: {describe(corpus)}")
         print(*_table(checks), *_problem_lines(checks, args.all), "", sep="\n", flush=True)
         fatal += [problem for check in checks for problem in check.problems if problem.fatal]
@@ -81,15 +99,19 @@ def _check(args: argparse.Namespace) -> None:
         raise InputError(f"{len(set(fatal)):,} error(s) stop other commands. The first: {fatal[0]}")
 
 
-def _check_corpus(corpus: Corpus, split: str | None) -> list[SplitCheck]:
+def _vocabulary_file(path: Path) -> Path:
+    path = path.expanduser()
+    return (best_checkpoint(path) or path) / VOCABULARY_FILE if path.is_dir() else path
+
+
+def _splits(corpus: Corpus, split: str | None) -> Sequence[str]:
     if split is not None:
-        return [check_split(corpus, split_name(split))]
+        return [split_name(split)]
     try:
         # With no split at all, reading any one says what is wrong.
-        splits = corpus.splits() or ("train",)
+        return corpus.splits() or ("train",)
     except InputError:
-        splits = ("train",)
-    return [check_split(corpus, name) for name in splits]
+        return ("train",)
 
 
 def _table(checks: Sequence[SplitCheck]) -> Iterator[str]:

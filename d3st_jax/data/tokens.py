@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from d3st_jax.data.vocabulary import EOS_ID, Vocabulary
 from d3st_jax.data.writer import Example
+from d3st_jax.dialogue.records import Turn
 from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.prompts.text import TextCache, format_turn
 
 # The least that a schema must leave for the conversation.
 _LEAST_CONTEXT = 16
@@ -57,7 +59,7 @@ class Tokenizer:
         self.vocabulary = vocabulary
         self.lengths = lengths
         self._drop_overlong = drop_overlong
-        self._encode_turn = functools.lru_cache(maxsize=2**16)(vocabulary.encode)
+        self._encode_turn = TextCache(vocabulary.encode, 2**22).__getitem__
         self._encode_prompt = functools.lru_cache(maxsize=2**8)(vocabulary.encode)
 
     def for_training(self, example: Example) -> Tokens | None:
@@ -80,6 +82,14 @@ class Tokenizer:
         # The newest turn is too long even alone, so it keeps its speaker and its last words.
         speaker, *words = self._encode_turn(example.context[-1])
         return Tokens(_joined(prompt, [speaker], words[1 - room :], ending), [], shortened=True)
+
+    def first_in_reach(self, turns: Sequence[Turn]) -> int:
+        """Gives the position of the oldest turn that any input could hold, or else the last's."""
+        room = self.lengths.inputs
+        for position in reversed(range(len(turns))):
+            if (room := room - len(self._encode_turn(format_turn(turns[position])))) < 0:
+                return min(position + 1, len(turns) - 1)
+        return 0
 
     def check_prompts(self, examples: Iterable[Example]) -> None:
         """Does `check_prompt` for each example."""

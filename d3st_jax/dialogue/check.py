@@ -1,6 +1,6 @@
 """Counts a corpus's dialogues against its release, and finds problems in its labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from d3st_jax.dialogue.corpus import Corpus, Problem
 from d3st_jax.dialogue.records import (
@@ -48,8 +48,15 @@ class SplitCheck(Record, frozen=True, kw_only=True):
     problems: tuple[Problem, ...] = ()
 
 
-def check_split(corpus: Corpus, split: str) -> SplitCheck:
-    """Reads a split and its schemas. What a reader would refuse is listed, not raised."""
+def check_split(
+    corpus: Corpus,
+    split: str,
+    unreadable: Callable[[Iterable[Dialogue], Iterable[Service]], str | None] | None = None,
+) -> SplitCheck:
+    """Reads a split and its schemas. What a reader would refuse is listed, not raised.
+
+    `unreadable` words what a model could not read of them, if anything.
+    """
     try:
         services = corpus.services(split)
         dialogues, problems = corpus.inspect(split)
@@ -64,6 +71,8 @@ def check_split(corpus: Corpus, split: str) -> SplitCheck:
     if frames and not any(frame.state and frame.state.slot_values for frame in frames):
         detail = "every state is empty. Is their key spelled `slot_values`?"
         found.append(Problem("no slot values", split, detail))
+    if unreadable and (complaint := unreadable(dialogues, services.values())):
+        found.append(Problem("unreadable text", split, complaint))
     return SplitCheck(
         split=split,
         dialogues=len(dialogues),

@@ -138,6 +138,9 @@ class MultiwozCorpus(Corpus):
             found = list(self._read(split))
             dialogues, problems = refuse_fatal(found), separate(found)[1]
             unread = [problem for problem in problems if problem.kind == UNREAD_KEY]
+            unread += _unknown_slots(
+                dialogues, self.services(split)[SERVICE], f"{self.path}, {split}"
+            )
             warn([*(() if self._dialogues else self.strays()), *unread])
             self._dialogues[split] = dialogues
             if kinds := collections.Counter(p.kind for p in problems if p.kind != UNREAD_KEY):
@@ -268,6 +271,21 @@ class MultiwozCorpus(Corpus):
         dialogue = Dialogue(id_, tuple(turns), (SERVICE,))
         yield from over_the_limit(dialogue, place)
         yield dialogue
+
+
+def _unknown_slots(dialogues: Sequence[Dialogue], service: Service, place: str) -> list[Problem]:
+    """Finds the first label of each slot that no prompt asks for, such as a misspelt one."""
+    known = {slot.name for slot in service.slots}
+    met, problems = known | labels.LABELLED_ANYWAY, []
+    for dialogue in dialogues:
+        for number, turn in enumerate(dialogue.turns):
+            if (state := turn.frames[0].state) and not state.slot_values.keys() <= met:
+                for slot in sorted(state.slot_values.keys() - met):
+                    where = f"{place}, dialogue {dialogue.id}, turn {number}"
+                    detail = f"no prompt asks for the slot {slot!r}. {suggest(slot, known)}"
+                    problems.append(Problem("slot outside the schema", where, detail))
+                    met.add(slot)
+    return problems
 
 
 def _read_ids(path: Path) -> list[str]:

@@ -20,6 +20,9 @@ _NO_VALUE = frozenset({"", "not mentioned", "none"})
 # 2.1 describes these two, but no dialogue fills them and the 2.2 schema leaves them out.
 _UNTRACKED = frozenset({"bus-arriveby", "bus-people"})
 
+# The releases' states hold these, though their schema does not.
+LABELLED_ANYWAY = _UNTRACKED | {"train-ticket"}
+
 # 2.1's acts abbreviate the slots that 2.2's spell out.
 _ACT_SLOTS = {
     "addr": "address",

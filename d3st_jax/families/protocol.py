@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
+from d3st_jax.data.alphabet import Alphabet
 from d3st_jax.data.batches import Source
 from d3st_jax.data.examples import Examples
 from d3st_jax.data.tokens import Tokenizer
@@ -50,6 +51,7 @@ class Training:
             Only those of JSON may differ between checkpoints: a resumed run compares the others.
         check: Refuses, before training starts, dev examples that could not be decoded.
         predict: Decodes dev examples with some parameters.
+        alphabet: The characters that the network can read, or None if it reads any.
     """
 
     trainer: "BaseTrainer"
@@ -59,6 +61,7 @@ class Training:
     save: Callable[[Path], None]
     check: Callable[[Examples], None]
     predict: Callable[[Params, Examples], Iterator[Row]]
+    alphabet: Alphabet | None = None
 
 
 class Ask(NamedTuple):
@@ -107,6 +110,10 @@ class Follower(abc.ABC):
 
 class Predictor(abc.ABC):
     """A loaded model."""
+
+    def alphabet(self) -> Alphabet | None:
+        """Gives the characters that it can read, or None if it reads any."""
+        return None
 
     @abc.abstractmethod
     def rows(self, examples: Examples) -> Iterator[Row]:

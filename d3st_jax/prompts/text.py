@@ -3,8 +3,12 @@
 import functools
 import re
 import unicodedata
+from collections.abc import Callable
+from typing import TypeVar
 
 from d3st_jax.dialogue.records import USER, Turn
+
+_T = TypeVar("_T")
 
 # In the order of their token ids in the report's models.
 MARKERS = ("[intents]", "[system]", "[user]", "[states]", "[req_slots]")
@@ -17,6 +21,26 @@ _RESERVED = re.compile(
 )
 # SentencePiece deletes these, which would join the letters on either side.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f\x8f\x9f]")
+
+
+class TextCache(dict[str, _T]):
+    """Keeps a function's results for texts, and starts again when they reach `most_characters`.
+
+    `lru_cache` counts entries, which bounds nothing if a user decides how long each is.
+    """
+
+    _ENTRY = 32  # What an entry costs beside its text, in characters.
+
+    def __init__(self, compute: Callable[[str], _T], most_characters: int) -> None:
+        self._compute, self._most, self._held = compute, most_characters, 0
+
+    def __missing__(self, text: str) -> _T:
+        if self._held >= self._most:
+            self.clear()
+            self._held = 0
+        self._held += len(text) + self._ENTRY
+        self[text] = found = self._compute(text)
+        return found
 
 
 def as_tokenised(text: str) -> str:

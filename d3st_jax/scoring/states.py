@@ -203,14 +203,15 @@ def _text(value: Any) -> str:
 
 
 def _turn(given: Any, dialogue: Dialogue, place: str) -> int:
-    user_turns = [str(n) for n, turn in enumerate(dialogue.turns) if turn.speaker == USER]
-    if _text(given) not in user_turns:
+    position = int(_text(given)) if re.fullmatch(r"0|[1-9][0-9]{0,8}", _text(given)) else -1
+    if not 0 <= position < len(dialogue.turns) or dialogue.turns[position].speaker != USER:
+        user_turns = [str(n) for n, turn in enumerate(dialogue.turns) if turn.speaker == USER]
         raise InputError(
             f'{place}: "turn" is {given!r}, but the user turns of dialogue {dialogue.id} are '
             f"{', '.join(user_turns)}. Count both speakers' turns from 0. If you count only the "
             "user's from 0, double the number."
         )
-    return int(_text(given))
+    return position
 
 
 def _service(row: Mapping[str, Any], services: Names, kind: str, place: str) -> str:

@@ -11,6 +11,7 @@ from d3st_jax.dialogue.reading import Reader
 from d3st_jax.dialogue.records import USER, Record, Turn
 from d3st_jax.errors import InputError
 from d3st_jax.tracking.tracker import Tracker
+from d3st_jax.tracking.turns import check_limits
 
 TRACK_VERSION = 1
 
@@ -58,6 +59,9 @@ def read_logs(path: Path) -> list[Log]:
         Log(tuple(Turn(said.speaker, said.utterance) for said in each.turns), each.dialogue_id)
         for each in found
     ]
+    for number, log in enumerate(logs, start=1):
+        name = f"number {number}" if log.dialogue_id is None else log.dialogue_id
+        check_limits(f"{path}, dialogue {name}", log.turns)
     if not any(turn.speaker == USER for log in logs for turn in log.turns):
         raise InputError(
             f"{path} has no user turn to track. Write a dialogue a line, as "

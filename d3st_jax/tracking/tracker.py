@@ -5,13 +5,14 @@ import dataclasses
 import logging
 import os
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from d3st_jax import _released
+from d3st_jax.data.alphabet import Tally, complaint, schema_texts, warn
 from d3st_jax.data.domains import DomainRule
 from d3st_jax.data.task_table import Task
 from d3st_jax.data.writer import ExampleWriter, has_questions
@@ -25,7 +26,7 @@ from d3st_jax.families.registry import get_family
 from d3st_jax.families.states import CONVERSATION_VERSION, History, ServiceState
 from d3st_jax.files import parse_versioned
 from d3st_jax.prompts import format_names, get_format
-from d3st_jax.tracking.turns import Followed, Script, replay, take_turns
+from d3st_jax.tracking.turns import Followed, Script, check_limits, replay, take_turns
 
 _log = logging.getLogger(__name__)
 
@@ -54,6 +55,9 @@ class Tracker:
         # Guards the model, and each conversation from reading its history to replacing it.
         self._lock = threading.Lock()
         self._follower.check("")
+        self._alphabet, self._heard, self._warned_at = predictor.alphabet(), Tally(), 0
+        if self._alphabet:
+            warn(self._alphabet.complaint({"schema": schema_texts(services.values())}))
 
     @classmethod
     def load(
@@ -115,6 +119,7 @@ class Tracker:
         history = parse_versioned(
             saved, History, place, "conversation_version", CONVERSATION_VERSION
         )
+        check_limits(place, history.turns)
         for name, state in history.states.items():
             _check_fits(name, state, self._services)
         self._follower.check(history.id)
@@ -131,10 +136,19 @@ class Tracker:
         self._check_batch(conversations, utterances, services)
         with self._lock:
             asks = list(map(self._ask, conversations, utterances, services))
-            followed = take_turns(self._follower, asks)
+            self._hear(utterances)
+            followed = take_turns(self._follower, asks, self._alphabet)
             for conversation, after in zip(conversations, followed, strict=True):
                 conversation._followed = after
             return [conversation.states for conversation in conversations]
+
+    def _hear(self, utterances: Iterable[str]) -> None:
+        """Warns of unreadable text, and again only when it has grown tenfold, to spare a log."""
+        if self._alphabet:
+            self._heard += self._alphabet.tally(utterances)
+            if (count := self._heard.unreadable.total()) > 10 * self._warned_at:
+                warn(complaint({"utterances": self._heard}))
+                self._warned_at = count
 
     def _check_batch(
         self,
@@ -174,7 +188,9 @@ class Tracker:
     ) -> Iterator[dict[int, dict[str, ServiceState]]]:
         """Yields the states at each user turn of whole dialogues, given by id and turns."""
         scripts = (Script(id, turns, list(self._services)) for id, turns in dialogues)
-        tracked = replay(self._follower, scripts)
+        with self._lock:
+            self._hear(turn.utterance for _, turns in dialogues for turn in turns)
+        tracked = replay(self._follower, scripts, self._alphabet)
         for _ in dialogues:
             with self._lock:
                 histories = next(tracked)
@@ -223,6 +239,7 @@ class Conversation:
         _check_text(utterance, "An utterance")
         with self._tracker._lock:
             self._followed = self._followed.with_turn(Turn(SYSTEM, utterance))
+            self._tracker._hear([utterance])
 
     def to_json(self) -> str:
         """Saves the turns and states, for `Tracker.restore`."""

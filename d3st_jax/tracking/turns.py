@@ -4,12 +4,31 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from d3st_jax.dialogue.records import USER, Turn, is_blank
+import msgspec
+
+from d3st_jax.data.alphabet import Alphabet
+from d3st_jax.dialogue.records import MAX_TURNS, USER, Turn, is_blank
+from d3st_jax.errors import InputError
 from d3st_jax.families.protocol import Answer, Ask, Follower
 from d3st_jax.families.states import History
+from d3st_jax.tracking.doubts import doubted
 
 # Dialogues that advance side by side, which bounds memory however many there are.
 _WINDOW = 64
+# About 30 pages, and many times what any model here can read at once.
+MAX_UTTERANCE = 100_000
+
+
+def check_limits(place: str, turns: Sequence[Turn], earlier: int = 0) -> None:
+    """Refuses turns that are too long, or too many after the `earlier` ones."""
+    if earlier + len(turns) > MAX_TURNS:
+        raise InputError(f"{place} is over the limit of {MAX_TURNS:,} turns. Start another.")
+    for position, turn in enumerate(turns, start=earlier):
+        if (size := len(turn.utterance)) > MAX_UTTERANCE:
+            raise InputError(
+                f"{place}, turn {position}: the utterance has {size:,} characters, over the limit "
+                f"of {MAX_UTTERANCE:,}. Shorten it, or split it into turns."
+            )
 
 
 class Followed(NamedTuple):
@@ -20,14 +39,17 @@ class Followed(NamedTuple):
 
     def with_turn(self, turn: Turn) -> "Followed":
         """Adds a turn without reading it."""
+        check_limits("The conversation", [turn], len(self.history.turns))
         return self._replace(history=self.history.with_turn(turn))
 
     def ask(self, utterance: str, services: Sequence[str], *, is_given: bool = False) -> Ask:
         """Asks about a new turn of the user's."""
-        return Ask(self.history.with_turn(Turn(USER, utterance)), services, is_given, self.cache)
+        return Ask(self.with_turn(Turn(USER, utterance)).history, services, is_given, self.cache)
 
 
-def take_turns(follower: Follower, asks: Sequence[Ask]) -> list[Followed]:
+def take_turns(
+    follower: Follower, asks: Sequence[Ask], alphabet: Alphabet | None = None
+) -> list[Followed]:
     """Gives each conversation with its new states. A blank turn is about no service."""
     blanks = [is_blank(ask.history.turns[-1].utterance) for ask in asks]
     spoken = [ask for ask, blank in zip(asks, blanks, strict=True) if not blank]
@@ -35,7 +57,10 @@ def take_turns(follower: Follower, asks: Sequence[Ask]) -> list[Followed]:
     followed = []
     for ask, blank in zip(asks, blanks, strict=True):
         readings, addressed, cache = Answer({}, [], ask.cache) if blank else next(answers)
-        followed.append(Followed(ask.history.with_readings(readings, addressed), cache))
+        after = ask.history.with_readings(readings, addressed)
+        followed.append(
+            Followed(doubted(after, ask.history, alphabet) if alphabet else after, cache)
+        )
     return followed
 
 
@@ -47,8 +72,13 @@ class Script(NamedTuple):
     services: Sequence[str]
 
 
-def replay(follower: Follower, scripts: Iterable[Script]) -> Iterator[dict[int, History]]:
-    """Yields, for each dialogue, its history after each user turn, by that turn's position."""
+def replay(
+    follower: Follower, scripts: Iterable[Script], alphabet: Alphabet | None = None
+) -> Iterator[dict[int, History]]:
+    """Yields, for each dialogue, its history after each user turn, by that turn's position.
+
+    The histories hold no turns, or they would take memory in the square of a dialogue's length.
+    """
     remaining = iter(scripts)
     while window := list(itertools.islice(remaining, _WINDOW)):
         followed = [Followed(History(id=script.id)) for script in window]
@@ -65,6 +95,8 @@ def replay(follower: Follower, scripts: Iterable[Script]) -> Iterator[dict[int, 
                     followed[number] = followed[number].with_turn(
                         Turn(turn.speaker, turn.utterance)
                     )
-            for number, after in zip(asks, take_turns(follower, [*asks.values()]), strict=True):
-                followed[number], tracked[number][position] = after, after.history
+            answered = take_turns(follower, [*asks.values()], alphabet)
+            for number, after in zip(asks, answered, strict=True):
+                followed[number] = after
+                tracked[number][position] = msgspec.structs.replace(after.history, turns=())
         yield from tracked

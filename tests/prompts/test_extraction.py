@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from d3st_jax.prompts.ksts import extraction
 from d3st_jax.prompts.ksts.extraction import extract_as_reference, extract_question, words_around
 
 
@@ -50,3 +51,11 @@ def test_the_references_extractions(golden):
 )
 def test_words_around_a_value(utterance, value, others, phrase):
     assert words_around(utterance, value, [value, *others]) == phrase
+
+
+def test_each_clause_of_a_long_utterance_is_read_a_few_times(monkeypatch):
+    read, made_of = [], extraction._made_of
+    monkeypatch.setattr(extraction, "_made_of", lambda t, v: read.append(len(t)) or made_of(t, v))
+    utterance = "a kayak. " + "can you help? " * 500
+    assert extract_question(utterance) == utterance.strip("? ")
+    assert sum(read) < 3 * len(utterance)

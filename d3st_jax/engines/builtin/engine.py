@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from d3st_jax.data.alphabet import check_examples
 from d3st_jax.data.examples import Examples, training_examples
 from d3st_jax.engines import digests, runs
 from d3st_jax.engines.inference import (
@@ -44,6 +45,8 @@ def train(experiment: Experiment) -> loop.Outcome:
         training = family.seqio_training(experiment, examples, open_source)
     else:
         training = family.training(experiment, examples)
+    for each in examples:
+        check_examples(training.alphabet, each)
     dev_sets = dev_examples(experiment, tasks, corpora)
     validate = _validator(dev_sets, training)
     size, devices = training.size or "SeqIO's", training.trainer.mesh.size
@@ -81,6 +84,7 @@ def _decode(inference: Inference) -> Iterator[Row]:
     elif experiment.changed(["CANDIDATE_SERVICES"]):
         raise InputError("CANDIDATE_SERVICES has no effect alone. Set WITHHOLD_SERVICE to True.")
     predictor = experiment.family.predictor(experiment)
+    check_examples(predictor.alphabet(), next(iter(inference.examples.values())))
 
     def rows(variant: str, examples: Examples) -> Iterator[Row]:
         _log.info("Decoding %d examples under the %s schema.", len(examples), variant)

@@ -12,6 +12,7 @@ import jax
 import msgspec
 from jax.experimental import multihost_utils
 
+from d3st_jax.data.alphabet import Alphabet, check_examples
 from d3st_jax.data.batches import TaskSource
 from d3st_jax.data.examples import training_examples
 from d3st_jax.data.tokens import Tokenizer
@@ -110,6 +111,7 @@ class DecodingJob(T5xJob):
         examples = list(self.inference.examples.values())
         for of_variant in examples:
             Tokenizer(self.model.vocabulary, experiment.lengths).check_prompts(of_variant)
+        check_examples(Alphabet.of(self.model.vocabulary), examples[0])
         route.open_provider(experiment, self.model.vocabulary, [self.inference.corpus])
         from d3st_jax import tasks
 
@@ -179,6 +181,8 @@ class TrainingJob(T5xJob):
             self.model.vocabulary, experiment.lengths, drop_overlong=experiment["DROP_OVERLONG"]
         )
         train = [training_examples(task, corpus=corpus) for task, corpus in pairs]
+        for examples in train:
+            check_examples(Alphabet.of(self.model.vocabulary), examples)
         source = TaskSource(train, tokenizer, 0)
         next(source.read(0))
         for examples in (dev := dev_examples(experiment, self.tasks, corpora)):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
 from d3st_jax.data.tokens import Tokenizer
 from d3st_jax.data.vocabulary import EOS_ID
 from d3st_jax.data.writer import Example, ExampleWriter, UserFrame
@@ -37,14 +39,15 @@ class T5Follower(Follower):
         self._decoder.warm_up([self._request(e, ask.history) for e in self._examples(ask)])
 
     def read(self, asks: Sequence[Ask]) -> list[Answer]:
-        asked = [(ask, self._examples(ask)) for ask in asks]
-        requests = [self._request(e, ask.history) for ask, examples in asked for e in examples]
+        reached = map(self._in_reach, asks)
+        asked = [(ask, first, self._examples(ask, first)) for ask, first in reached]
+        requests = [self._request(e, ask.history) for ask, _, examples in asked for e in examples]
         outputs = iter(self._decoder.decode(requests) if requests else ())
         answers = []
-        for ask, examples in asked:
+        for ask, first, examples in asked:
             readings = {
                 e.service: self._reader.read(
-                    e, next(outputs), self._writer.services[e.service], ask.history.turns
+                    e, next(outputs), self._writer.services[e.service], ask.history.turns, first
                 )
                 for e in examples
             }
@@ -52,13 +55,20 @@ class T5Follower(Follower):
             answers.append(Answer(readings, list(chosen)))
         return answers
 
+    def _in_reach(self, ask: Ask) -> tuple[Ask, int]:
+        """Drops the turns that the model cannot see, so that they cost nothing, and counts them."""
+        first = self._tokenizer.first_in_reach(ask.history.turns)
+        history = msgspec.structs.replace(ask.history, turns=ask.history.turns[first:])
+        return ask._replace(history=history), first
+
     def _opening(self, conversation_id: str) -> Ask:
         return Ask(History(id=conversation_id, turns=(Turn(USER, ""),)), [*self._writer.services])
 
-    def _examples(self, ask: Ask) -> list[Example]:
+    def _examples(self, ask: Ask, first: int = 0) -> list[Example]:
         context = tuple(map(format_turn, ask.history.turns))
+        turn = first + len(context) - 1
         frames = (
-            UserFrame(dialogue_id=ask.history.id, turn=len(context) - 1, service=s, context=context)
+            UserFrame(dialogue_id=ask.history.id, turn=turn, service=s, context=context)
             for s in ask.services
         )
         return list(map(self._writer.for_decoding, frames))

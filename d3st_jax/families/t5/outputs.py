@@ -35,9 +35,14 @@ class OutputReader:
         self.finder = CopyFinder(vocabulary)
 
     def read(
-        self, example: Example, output: Output, service: Service, turns: Sequence[Turn]
+        self,
+        example: Example,
+        output: Output,
+        service: Service,
+        turns: Sequence[Turn],
+        first: int = 0,
     ) -> Reading:
-        """Reads the output for an example, whose conversation is `turns`."""
+        """Reads the output for an example, whose conversation from turn `first` on is `turns`."""
         text = self._vocabulary.decode(output.tokens)
         parsed = get_format(example.format).parse(text, example.legend).state
         # Of several spellings, the scorers too take the first.
@@ -53,10 +58,13 @@ class OutputReader:
             copy = self.finder.find(decoded, turns) if is_text else None
             if value := copy.text if copy else _usable(decoded, slot):
                 values[slot.name] = value
+            # Text that nobody said may be the model's guess at something that it could not read.
+            is_lost = is_text and not copy and (UNKNOWN in decoded or self.finder.misses(turns))
+            confidence = 0.0 if is_lost else odds.of_slot(slot.name)
             evidence[slot.name] = Evidence(
-                confidence=odds.of_slot(slot.name) / (copy.rivals if copy else 1),
+                confidence=confidence / (copy.rivals if copy else 1),
                 decoded=decoded,
-                turn=copy.turn if copy else None,
+                turn=first + copy.turn if copy else None,
                 span=copy.span if copy else None,
             )
         found = ServiceState(

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
+from d3st_jax.data.alphabet import Alphabet
 from d3st_jax.data.batches import Source, TaskSource
 from d3st_jax.data.examples import Examples
 from d3st_jax.data.tokens import Tokenizer
@@ -86,6 +87,7 @@ def training(
         save=model.vocabulary.save,
         check=tokenizer.check_prompts,
         predict=validate,
+        alphabet=Alphabet.of(model.vocabulary),
     )
 
 
@@ -96,6 +98,9 @@ class T5Predictor(Predictor):
     decoder: Decoder
     tokenizer: Tokenizer
     card: ModelCard
+
+    def alphabet(self) -> Alphabet:
+        return Alphabet.of(self.tokenizer.vocabulary)
 
     def rows(self, examples: Examples) -> Iterator[Row]:
         return predict(self.decoder, self.tokenizer, examples)

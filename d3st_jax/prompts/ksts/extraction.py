@@ -1,5 +1,7 @@
 """The rules that cut a KST out of an utterance."""
 
+import bisect
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +12,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 _WORD = re.compile(r"\w+")
-_CLAUSE_END = re.compile(r"[,;?!]+(?!\d)[\s.,;?!]*|\.+(?:\s[\s.,;?!]*|$)")
+_CLAUSE_END = re.compile(r"[,;?!]+(?!\d)[\s.,;?!]*|(?<!\.)\.+(?:\s[\s.,;?!]*|$)")
 _ABBREVIATED = re.compile(r"(?:\b(?:st|dr|mr|mrs|ms|mt|vs|approx)|\b[a-z]\.[a-z])$")
 _LEAD_IN = re.compile(r"^(?:(?:and|but|so|also|ok|okay|sure|yes|great|alright|then|now|well) )+")
 _ASKING = re.compile(
@@ -64,8 +66,9 @@ def extract_question(utterance: str) -> str:
         last += 1
     while not asking and first > 0 and in_one_sentence(first - 1):
         first -= 1
-    while first > 0 and _made_of(text[worded[first][0] : worded[last][1]], _VAGUE):
-        first -= 1
+    unchecked = worded[last][1]
+    while first > 0 and _made_of(text[worded[first][0] : unchecked], _VAGUE):
+        first, unchecked = first - 1, worded[first][0]
     question = _LEAD_IN.sub("", text[worded[first][0] : worded[last][1]])
     return question.strip().removesuffix(" please")
 
@@ -75,11 +78,12 @@ def words_around(utterance: str, value: str, all_values: Iterable[str]) -> str:
 
     The phrase stays within a clause, and stops short of the turn's other values.
     """
-    text = " ".join(utterance.lower().split())
+    text, clauses, others = _laid_out(utterance, tuple(all_values))
     if (span := _find(text, value)) is None:
         return ""
-    clause = next((c for c in _clauses(text) if c[0] <= span[0] < c[1]), span)
-    others = [found for other in all_values if (found := _find(text, other))]
+    before_it = bisect.bisect_right(clauses, span[0], key=lambda clause: clause[0])
+    is_inside = before_it and span[0] < clauses[before_it - 1][1]
+    clause = clauses[before_it - 1] if is_inside else span
     start = max([clause[0], *(end for _, end in others if end <= span[0])])
     end = min([clause[1], *(begin for begin, _ in others if begin >= span[1])])
     before = text[start : span[0]].split()[-4:]
@@ -88,6 +92,16 @@ def words_around(utterance: str, value: str, all_values: Iterable[str]) -> str:
     )
     phrase = _LEAD_IN.sub("", " ".join([*before, *after])).strip(" :-$")
     return "" if _made_of(phrase, _EMPTY) else phrase
+
+
+# A turn is asked about once for each of its values.
+@functools.lru_cache(maxsize=1)
+def _laid_out(
+    utterance: str, values: tuple[str, ...]
+) -> tuple[str, list[tuple[int, int]], list[tuple[int, int]]]:
+    """Gives an utterance's plain text, its clauses, and where those of the values stand."""
+    text = " ".join(utterance.lower().split())
+    return text, _clauses(text), [found for v in set(values) if (found := _find(text, v))]
 
 
 def topic_words(text: str) -> frozenset[str]:
@@ -102,7 +116,8 @@ def _find(text: str, value: str) -> tuple[int, int] | None:
     start = text.find(value) if value else -1
     while start >= 0:
         end = start + len(value)
-        if not _RUNS_ON.match(text, end) and not _RUNS_ON.match(text[:start][::-1]):
+        backwards = text[max(start - 2, 0) : start][::-1]
+        if not _RUNS_ON.match(text, end) and not _RUNS_ON.match(backwards):
             return start, end
         start = text.find(value, start + 1)
     return None

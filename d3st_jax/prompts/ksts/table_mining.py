@@ -20,6 +20,8 @@ ORIGINS = ("own turns", "other services", "words around values")
 _WORD = re.compile(r"\w+")
 # A slot can be given a value in thousands of turns, and the first hundreds show the usual words.
 _MOST_PHRASES = 200
+# Without a limit, each of the services that share a slot's name would read all the others' KSTs.
+_MOST_LENDERS = 32
 
 
 class MinedItem(Record, frozen=True):
@@ -61,9 +63,7 @@ def mine_items(
     )
     items = [item for service in services.values() for item in _items(service)]
     own = {item: getattr(mined[item.service], item.kind).get(item.name, ()) for item in items}
-    namesakes = collections.defaultdict(list)
-    for item in items:
-        namesakes[item.kind, item.stem].append(item)
+    namesakes = _lenders(item for item in items if own[item])
     chosen: dict[_Item, dict[str, str]] = {item: {} for item in items}
 
     def fill(item: _Item, phrases: Iterable[str], origin: str) -> None:
@@ -72,20 +72,34 @@ def mine_items(
             chosen[item] |= dict.fromkeys(varied, origin)
 
     for item in items:
-        others = [other for other in namesakes[item.kind, item.stem] if other != item]
+        kin, others = (
+            [other for other in namesakes[item.kind, item.stem, family] if other != item]
+            for family in (item.family, None)
+        )
         fill(item, own[item], ORIGINS[0])
-        kin = [other for other in others if other.family == item.family]
         for lenders in (kin, others):
             fill(item, (k for o in lenders for k in _on_topic(own[o], o, item)), ORIGINS[1])
         fill(item, (k for o in others for k in own[o]), ORIGINS[1])
     short = [item for item in items if item.kind == "slots" and len(chosen[item]) < count]
-    donors = {(o.service, o.name) for item in short for o in namesakes[item.kind, item.stem]}
-    around = _words_around_values(dialogues, donors)
+    stems = {item.stem for item in short}
+    donors = [item for item in items if item.kind == "slots" and item.stem in stems]
+    around = _words_around_values(dialogues, {(item.service, item.name) for item in donors})
+    namesakes = _lenders(item for item in donors if around[item.service, item.name])
     for item in short:
         fill(item, around[item.service, item.name], ORIGINS[2])
-        others = namesakes[item.kind, item.stem]
+        others = namesakes[item.kind, item.stem, None]
         fill(item, (k for o in others for k in around[o.service, o.name]), ORIGINS[2])
     return [MinedItem(item.service, item.kind, item.name, chosen[item]) for item in items]
+
+
+def _lenders(items: Iterable[_Item]) -> dict[tuple[str, str, str | None], list[_Item]]:
+    """Files the first items of each kind and stem under their family, and under None for any."""
+    lenders = collections.defaultdict[tuple[str, str, str | None], list[_Item]](list)
+    for item in items:
+        for family in (item.family, None):
+            if len(filed := lenders[item.kind, item.stem, family]) < _MOST_LENDERS:
+                filed.append(item)
+    return lenders
 
 
 def as_ksts(items: Iterable[MinedItem]) -> dict[str, Ksts]:
