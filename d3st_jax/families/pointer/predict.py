@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from tqdm import tqdm
 
+from d3st_jax.data.alphabet import Alphabet
 from d3st_jax.data.examples import Examples
 from d3st_jax.data.writer import ExampleWriter, UserFrame
 from d3st_jax.families.pointer.calibration import Calibration
@@ -110,6 +111,9 @@ class PointerPredictor(Predictor):
 
     reader: Reader
     calibration: Calibration
+
+    def alphabet(self) -> Alphabet:
+        return self.reader.embedding.tokenizer.alphabet()
 
     def rows(self, examples: Examples) -> Iterator[Row]:
         for frame, state in predict(self.reader, self.calibration, examples):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from d3st_jax.data.alphabet import Alphabet
 from d3st_jax.data.vocabulary import EOS_ID, Vocabulary
 from d3st_jax.dialogue.records import USER, Turn
 
@@ -66,6 +67,10 @@ class Tokenizer:
 
     vocabulary: Vocabulary
     lower_case: bool = False
+
+    def alphabet(self) -> Alphabet:
+        """Gives the characters that it can read."""
+        return Alphabet.of(self.vocabulary, lower_case=self.lower_case)
 
     def phrase(self, text: str) -> list[int]:
         """Gives the tokens of a schema's words."""

@@ -116,6 +116,7 @@ def training(settings: Settings, examples: Sequence[Examples]) -> Training:
         save=validator.save,
         check=check,
         predict=validator.predict,
+        alphabet=model.embedding.tokenizer.alphabet(),
     )
 
 

@@ -73,8 +73,12 @@ def test_a_restored_conversation_goes_on_as_an_unbroken_one(model, seed, given):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_whole_dialogue_gives_each_turn_the_state_that_it_had_before_the_later_ones(model, seed):
+def test_a_whole_dialogue_gives_each_turn_the_state_that_it_had_before_the_later_ones(
+    model, seed, monkeypatch
+):
     """Decoding puts several exchanges in a pass, where only the masks hide the later ones."""
+    # The tracker's own doubts about unreadable text would hide the network's confidences.
+    monkeypatch.setattr(type(model), "alphabet", lambda _: None)
     services, turns = world.services(seed), world.turns(seed, 24)
     live = follow(world.tracker(model, services).conversation(), turns, names(services))
     writer = ExampleWriter(services={service.name: service for service in services})
@@ -192,8 +196,9 @@ def test_blank_turns_change_nothing_but_the_turns_numbers(model):
         assert last[name].slot_values == plain[-1][name].slot_values
 
 
-def test_confidence_is_low_where_the_vocabulary_cannot_read(tiny_vocabulary):
-    found = []
+def test_confidence_is_low_where_the_vocabulary_cannot_read(tiny_vocabulary, monkeypatch):
+    found, warnings = [], []
+    monkeypatch.setattr("d3st_jax.tracking.tracker.warn", warnings.append)
     for seed in SEEDS:
         services = world.services(seed)
         tracker = world.tracker(world.predictor(tiny_vocabulary, seed), services)
@@ -204,7 +209,8 @@ def test_confidence_is_low_where_the_vocabulary_cannot_read(tiny_vocabulary):
                 state.intent_confidence or 0
             ]
     assert len(found) > 8
-    assert max(found) < 0.05
+    assert max(found) == 0
+    assert any("100.0% of the utterances (15 of 15" in str(said) for said in warnings)
 
 
 def test_a_hundred_services_and_a_hundred_options_work(model):
