@@ -140,9 +140,12 @@ def test_raw_utterances_and_an_unseen_schema_give_a_valid_row_a_user_turn(track,
     ("text", "message"),
     [
         ("", "no user turn"),
-        ('{"turns": []}\n\n{"turn": []}', "line 3: .*`turns`"),
-        ('{"turns": [{"speaker": "bot", "utterance": ""}]}', "line 1: speaker must be USER or"),
-        ('{"turns": [{"speaker": "user", "text": ""}]}', r"`utterance` - at `\$.turns\[0\]"),
+        ('{"turns": []}\n\n{"turn": []}', "line 3: .*'turn'. Did you mean 'turns'"),
+        (
+            '{"turns": [{"speaker": "bot", "utterance": ""}]}',
+            "line 1, turn 0: speaker must be USER or",
+        ),
+        ('{"turns": [{"speaker": "user", "text": ""}]}', "line 1, turn 0: .*`utterance`"),
     ],
 )
 def test_a_bad_file_of_dialogues_is_refused_before_any_row(track, tmp_path, text, message):
