@@ -104,7 +104,13 @@ def huggingface_names(encoder_layers: int, decoder_layers: int) -> dict[str, str
 
 def download(name: str, *, weights: bool = True) -> Path:
     """Gives a hub model's folder in the local cache, fetching what is not there yet."""
-    folder = _snapshot(name, ["config.json", VOCABULARY_FILE, *TOKENIZER_FILES])
+    try:
+        folder = _snapshot(name, ["config.json", VOCABULARY_FILE, *TOKENIZER_FILES])
+    except InputError:  # Release 0.1.0 fetched less, and its cache must still serve offline.
+        folder = _snapshot(name, ["config.json", VOCABULARY_FILE])
+        _log.warning(
+            "The hub did not give the tokeniser of %s, so any added tokens are lost.", name
+        )
     for file in tensor_files.USUAL_NAMES if weights else ():
         if ((folder := _snapshot(name, [file])) / file).exists():
             shards = [path.name for path in tensor_files.shards(folder / file)]

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 import d3st_jax
 from d3st_jax.data.vocabulary import Vocabulary
 from d3st_jax.errors import InputError
-from d3st_jax.families.t5 import export
+from d3st_jax.families.t5 import export, huggingface
 from d3st_jax.families.t5.store import open_model, open_vocabulary
 from d3st_jax.prompts.text import MARKERS
 from d3st_jax.training import t5x_format
@@ -183,3 +183,13 @@ def test_a_t5x_checkpoint_with_more_tensors_is_refused(tmp_path):
     t5x_format.write_weights(tmp_path, traverse_util.unflatten_dict(arrays, sep="/"), 0)
     with pytest.raises(InputError, match="unused, starting with encoder/layers_0/relpos_bias"):
         open_model(tmp_path, STORED / "spiece.model")
+
+
+def test_a_cache_without_the_tokenizer_serves_offline(folder, monkeypatch):
+    def offline(name, allow_patterns):
+        if "tokenizer.json" in allow_patterns:
+            raise FileNotFoundError("The cached snapshot is incomplete.")
+        return folder
+
+    monkeypatch.setattr(huggingface.huggingface_hub, "snapshot_download", offline)
+    assert huggingface.download("someone/model") == folder
