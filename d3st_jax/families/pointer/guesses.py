@@ -20,8 +20,8 @@ from d3st_jax.families.pointer.text import Finder, Span, span_text, squashed
 # The likeliest starts that are given ends, and the likeliest of those spans that are compared.
 _STARTS = 6
 _SPANS = 12
-# A slot has no value once `EMPTY` is this likely.
-_EMPTY = 0.5
+# A slot has no value once `EMPTY` is this likely. On dev, unseen slots were missed at 0.5.
+_EMPTY = 0.6
 
 
 class Guess(NamedTuple):
@@ -58,10 +58,9 @@ class Seen(NamedTuple):
 
     def readable(self, where: np.ndarray | slice) -> float:
         """Gives the share of some tokens' characters that the vocabulary has pieces for."""
-        sizes = (self.tokens["end"][where] - self.tokens["begin"][where]).astype(float)
-        return float(
-            1 - sizes[self.tokens["id"][where] == self.unknown_id].sum() / max(sizes.sum(), 1)
-        )
+        sizes = self.tokens["end"][where] - self.tokens["begin"][where]
+        lost = sizes[self.tokens["id"][where] == self.unknown_id]
+        return float(1 - lost.sum() / max(sizes.sum(), 1))
 
 
 def guess(queries: Queries, features: np.ndarray, seen: Seen, bank: Bank) -> list[Guess]:

@@ -20,8 +20,10 @@ from d3st_jax.families.pointer.text import LONGEST_EXCHANGE, joined
 
 # A pass's new positions are padded to one of these, or to a multiple of the last.
 PASS_SIZES = (32, 48, 64, 96, 128)
+# A bank is padded to this many tokens, or to a double of that.
 _SMALLEST_BANK = 192
-_KEPT_SERVICES = 64
+# How many services stay encoded, and how many selections of them stay laid out.
+_KEPT_SERVICES = 128
 _KEPT_BANKS = 32
 
 
@@ -41,12 +43,13 @@ class Reader:
     Attributes:
         window: How many tokens back an exchange and its queries see.
         window_sizes: The sizes of room that a `Window` may have.
+        bank: Gives the phrases for some services' topics, and for all of some services' items.
     """
 
     def __init__(self, network: Network, embedding: Embedding, window: int) -> None:
         self.network, self.embedding, self.window = network, embedding, window
         full = window + LONGEST_EXCHANGE
-        self.window_sizes = (full // 4, full // 2, full)
+        self.window_sizes = (full // 2, full)
         self.bank = functools.lru_cache(_KEPT_BANKS)(self._bank)
         self._topic = functools.cache(self._encode)
         self._items = functools.lru_cache(_KEPT_SERVICES)(self._encode)
@@ -66,21 +69,17 @@ class Reader:
             self.network(embedded, np.zeros(size, np.int32), codes, kept)
 
     def _encode(self, phrases: tuple[Phrase, ...]) -> Mapping[Phrase, Encoded]:
+        """Encodes phrases a line at a time, so that any schema needs just one shape."""
         sheet = Sheet(phrases, self.embedding.tokenizer, width=PASS_SIZES[-1])
-        embedded, roles = (
-            x.reshape(-1, sheet.width, *x.shape[1:]) for x in self.embedding.phrases(sheet)
-        )
-        lines = [
-            self.network(*line, ())
-            for line in zip(embedded, roles, sight.phrase_codes(sheet), strict=True)
-        ]
+        (embedded, roles), codes = self.embedding.phrases(sheet), sight.phrase_codes(sheet)
+        cuts = [slice(n * sheet.width, (n + 1) * sheet.width) for n in range(len(codes))]
+        lines = [self.network(embedded[c], roles[c], codes[n], ()) for n, c in enumerate(cuts)]
         return {
             phrase: lines[start // sheet.width].part(start % sheet.width + np.arange(length))
             for phrase, start, length in zip(phrases, sheet.starts, sheet.lengths, strict=True)
         }
 
     def _bank(self, topics: tuple[Questions, ...], services: tuple[Questions, ...]) -> Bank:
-        """Gathers the phrases for some services' topics, and for all of some services' items."""
         encoded: dict[Phrase, Encoded] = {}
         for asked in (*topics, *services):
             encoded |= self._topic(tuple(phrases_of([asked.topic])))
@@ -88,9 +87,8 @@ class Reader:
             slots = [item for item in asked.items if item.phrase not in asked.topic.related]
             encoded |= self._items(tuple(phrases_of(slots)))
         width = _bank_size(sum(map(len, encoded.values())))
-        return Bank.of(
-            Sheet(list(encoded), self.embedding.tokenizer, width=width), encoded, self.network
-        )
+        sheet = Sheet(list(encoded), self.embedding.tokenizer, width=width)
+        return Bank.of(sheet, encoded, self.network)
 
     def read(
         self,
@@ -114,11 +112,9 @@ class Reader:
         said = encoded.part(slice(count))
         guesses: Iterator[Guess] = iter(())
         if frames:
-            features = np.concatenate(
-                [window.encoded.features[: len(window.tokens)], said.features]
-            )
+            old = window.encoded.features[: len(window.tokens)]
             unknown = self.embedding.tokenizer.vocabulary.unknown_id
-            seen = Seen(turns, tokens, features, self.window, unknown)
+            seen = Seen(turns, tokens, np.concatenate([old, said.features]), self.window, unknown)
             guesses = iter(guess(queries, encoded.features[asked], seen, bank))
         if count:
             window = window.extended(new, said, self.network, self.window_sizes, self.window)

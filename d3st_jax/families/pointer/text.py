@@ -110,7 +110,7 @@ class Tokenizer:
                 continue
             for part in _parts(joined(waiting)):
                 tokens = joined([part, part[-1:]])
-                tokens[["id", "opens", "closes"]][-1] = (EOS_ID, False, False)
+                tokens[["id", "begin", "end", "opens", "closes"]][-1] = (EOS_ID, 0, 0, False, False)
                 tokens["place"] = place + np.arange(len(tokens))
                 place += len(tokens)
                 tokens["stop"], tokens["exchange"] = place, number
@@ -152,11 +152,11 @@ class Finder:
         # The tokens that may start and end a value, by their place in the squashed text.
         self._firsts: dict[int, list[int]] = {}
         self._lasts: dict[int, list[int]] = {}
-        pieces, size, previous = [], 0, None
+        pieces, size = [], 0
         fields = tokens[["turn", "begin", "end", "opens", "closes"]].tolist()
         for index, (turn, begin, end, opens, closes) in enumerate(fields):
-            piece = squashed(turns[turn].utterance[begin:end]) if turn == previous else "|"
-            previous = turn
+            # A speaker and `</s>` have no characters, and no value runs across them.
+            piece = squashed(turns[turn].utterance[begin:end]) if end else "|"
             if opens:
                 self._firsts.setdefault(size, []).append(index)
             pieces.append(piece)

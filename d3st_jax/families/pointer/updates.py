@@ -10,15 +10,15 @@ from d3st_jax.families.pointer.calibration import Calibration
 from d3st_jax.families.pointer.guesses import Guess
 from d3st_jax.families.pointer.heads import log_softmax
 from d3st_jax.families.pointer.items import Role
-from d3st_jax.families.pointer.text import squashed
 from d3st_jax.families.states import Evidence, ServiceState
 
+# These thresholds were chosen on the dev splits of SGD and MultiWOZ.
 # The logits of change above which a held value is replaced, and above which it is emptied.
-_REPLACED = -1.0
+_REPLACED = -3.0
 _EMPTIED = 0.0
 # The likeliest service is addressed unless its logit is below the first. Others are if theirs is
 # above the second.
-_LEAST_FOR_THE_BEST = -4.0
+_LEAST_FOR_THE_BEST = -6.0
 _LEAST_FOR_OTHERS = 0.0
 
 
@@ -71,9 +71,6 @@ def _evidence(held: Evidence | None, guess: Guess, calibration: Calibration) -> 
     new = Evidence(confidence=confidence, decoded=guess.value, turn=guess.turn, span=guess.span)
     if held is None:
         return new
-    is_same = held.decoded == guess.value or (
-        guess.span and squashed(held.decoded) == squashed(guess.value)
-    )
-    if is_same:
+    if held.decoded == guess.value or (guess.span and held.decoded.lower() == guess.value.lower()):
         return msgspec.structs.replace(held, confidence=max(held.confidence, confidence))
     return new if guess.change > _REPLACED else held

@@ -92,9 +92,21 @@ class Watched(JaxNetwork):
         return super().__call__(embedded, roles, codes, kept)
 
 
-def predictor(vocabulary_file, seed=0, window=WINDOW):
+class Unrun(Watched):
+    """Answers at random, for tests of what is asked of the network. Nothing is compiled."""
+
+    def __call__(self, embedded, roles, codes, kept):
+        self.passes.append((int(codes.any(axis=1).sum()), codes.shape))
+        encoded = self.blank(len(codes))
+        encoded.features[:] = np.random.default_rng(len(self.passes)).normal(
+            size=encoded.features.shape
+        )
+        return encoded
+
+
+def predictor(vocabulary_file, seed=0, network=Watched):
     return PointerPredictor(
-        Reader(Watched(seed), embedding(vocabulary_file), window), Calibration()
+        Reader(network(seed), embedding(vocabulary_file), WINDOW), Calibration()
     )
 
 

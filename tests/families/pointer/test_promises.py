@@ -11,7 +11,7 @@ import pytest
 from d3st_jax.data.writer import ExampleWriter
 from d3st_jax.dialogue.records import DONTCARE, SYSTEM, USER, Service, Slot, State, Turn
 from d3st_jax.errors import InputError
-from d3st_jax.families.pointer import updates
+from d3st_jax.families.pointer import reader, updates
 from d3st_jax.families.pointer.dialogues import MOST_ITEMS, MOST_SERVICES, Labelled
 from d3st_jax.families.pointer.dialogues import checked_questions as questions_of
 from d3st_jax.families.pointer.predict import dialogue_states
@@ -164,10 +164,16 @@ def test_a_value_outlasts_the_window_and_a_late_turn_costs_only_its_words(model,
         )
 
 
-def test_after_warming_up_no_turn_needs_a_new_shape_or_encodes_a_schema(model):
+def test_after_warming_up_no_turn_needs_a_new_shape_or_encodes_a_schema(
+    tiny_vocabulary, few_shapes, monkeypatch
+):
+    monkeypatch.setattr(reader, "PASS_SIZES", few_shapes)
+    model = world.predictor(tiny_vocabulary, network=world.Unrun)
     tracker, passes = world.tracker(model, world.services(0, 3)), model.reader.network.passes
     tracker.warm_up()
     compiled = {shape for _, shape in passes}
+    # Six lengths of pass and two of window for each size of bank, and the one for phrases.
+    assert len(compiled) <= 6 * 2 * 2 + 1
     passes.clear()
     for seed in SEEDS:
         follow(tracker.conversation(), world.turns(seed))
@@ -211,6 +217,15 @@ def test_confidence_is_low_where_the_vocabulary_cannot_read(tiny_vocabulary, mon
     assert len(found) > 8
     assert max(found) == 0
     assert any("100.0% of the utterances (15 of 15" in str(said) for said in warnings)
+
+
+def test_a_service_may_lack_slots_intents_descriptions_or_options(model):
+    bare = [Service("none", ()), Service("bare", (Slot("a", ""), Slot("b", "", True)))]
+    conversation = world.tracker(model, bare).conversation()
+    for given in (None, "none", "bare"):
+        states = conversation.add_user("a table for two", given)
+    assert states["bare"].addressed
+    assert (states["none"].slot_values, states["bare"].active_intent) == ({}, "NONE")
 
 
 def test_a_hundred_services_and_a_hundred_options_work(model):

@@ -31,6 +31,7 @@ def after(*turns):
         (city("Oban", 5, turn=2), ("Oban", 2)),
         (city("Oban", -5, turn=2), ("Perth", 0)),
         (city("PERTH", 5, turn=2), ("Perth", 0)),
+        (city("Per-th", 5, turn=2), ("Per-th", 2)),
         (city(None, -5), ("Perth", 0)),
         (city(None, 5), None),
     ],
