@@ -40,7 +40,7 @@ def macros(tiny_sgd, tiny_vocabulary):
         "INITIAL_CHECKPOINT_PATH": None,
         "VOCABULARY_PATH": str(tiny_vocabulary),
         "MODEL_SIZE": dataclasses.asdict(world.CONFIG),
-        "ENCODER_LAYERS": 1,
+        "ENCODER_LAYERS": None,
         "POINTER_LENGTHS": LENGTHS,
         "LOWER_CASE": True,
         "BATCH_SIZE": 3,
@@ -210,7 +210,6 @@ def test_a_mistake_is_refused_before_anything_is_written(macros, tmp_path, chang
     [
         ("pointer.json", '{"pointer_version": 2}', "Upgrade"),
         ("embedding.safetensors", "", "missing or damaged"),
-        ("d3st.json", '{"model_version": 1}', "not a pointer model"),
     ],
 )
 def test_a_damaged_model_is_refused(run, tmp_path, name, text, message):
@@ -218,3 +217,8 @@ def test_a_damaged_model_is_refused(run, tmp_path, name, text, message):
     (model / name).write_text(text)
     with pytest.raises(InputError, match=message):
         open_pointer(model)
+
+
+def test_another_familys_model_is_refused(tiny_run):
+    with pytest.raises(InputError, match="not a pointer model"):
+        open_pointer(tiny_run)
