@@ -27,6 +27,7 @@ MEASURES = {
         "decode/ctranslate2_int8",
     ],
     "turn": ["turn/ours", "turn/ctranslate2", "turn/ctranslate2_int8"],
+    "pointer": ["decode/ctranslate2", "decode/pointer", "turn/ctranslate2", "turn/pointer"],
     "prepare": ["prepare"],
 }
 # The peers' best settings. docs/speed.md says how those for a CPU were found.
@@ -53,6 +54,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--model", help="a model fine-tuned on SGD; by default one is made and kept"
     )
+    parser.add_argument("--pointer_model", default="pointer-small", help="default: %(default)s")
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--steps", type=int, default=12, help="training steps to time")
     parser.add_argument("--frames", type=int, default=500, help="test frames to decode")
@@ -92,10 +94,11 @@ def _fine_tuned(args: argparse.Namespace) -> str:
 
 def _measure(args: argparse.Namespace, name: str, job: dict[str, Any], folder: Path) -> Any:
     print(f"Running {name}", file=sys.stderr)
-    is_ours = name.endswith("/ours") or name in ("machine", "prepare")
-    worker = (
-        [sys.executable, HERE / "ours.py"] if is_ours else [args.peer_python, HERE / "peers.py"]
-    )
+    worker = [args.peer_python, HERE / "peers.py"]
+    if name.endswith("/ours") or name in ("machine", "prepare"):
+        worker = [sys.executable, HERE / "ours.py"]
+    elif name.endswith("/pointer"):
+        worker = [sys.executable, HERE / "pointer.py"]
     write_json(folder / "job.json", job)
     command = [*worker, name, folder / "job.json", folder / "result.json"]
     subprocess.run(command, check=True, stdout=sys.stderr)
@@ -113,12 +116,16 @@ def _run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         args.data, model, steps=args.steps, batch_size=settings["batch_size"], frames=args.frames
     )
     job |= settings | {"model": name, "data": args.data, "search": {}, "scaling": True}
+    job |= {"pointer_model": args.pointer_model}
     job |= {"device": machine["device"], "dtype": machine["dtype"]}
     job |= {"exported": str(folder / "exported"), "converted": str(folder / "converted")}
     _d3st("export", name, "--to", "huggingface", "--out", job["exported"])
-    if {"decode", "turn"} & set(args.only):
+    if {"decode", "turn", "pointer"} & set(args.only):
         _measure(args, "convert", job, folder)
-    raw = {each: _measure(args, each, job, folder) for kind in args.only for each in MEASURES[kind]}
+    chosen = dict.fromkeys(each for kind in args.only for each in MEASURES[kind])
+    raw = {each: _measure(args, each, job, folder) for each in chosen}
+    if peer := raw.get("decode/ctranslate2"):
+        peer["joint_goal_accuracy"] = workload.accuracy(job, model, peer["results"])
     machine |= _measure(args, "versions", {}, folder)
     machine |= {"d3st_jax": __version__, "platform": platform.platform(), "cores": os.cpu_count()}
     del machine["peak_megabytes"]

@@ -49,18 +49,30 @@ def _same_outputs(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
     return f"{sum(same)} of {len(same)}"
 
 
+def _pointer_ratios(kind: str, ours: Mapping[str, Any], peer: Mapping[str, Any]) -> dict[str, Any]:
+    """Both sides of a ratio did the same dialogues, so their times' ratio is their rates'."""
+    pairs = {f"pointer_{kind}_vs_ctranslate2": (peer["seconds"], ours["seconds"])}
+    if kind == "turn":
+        times = (ours["one_service_seconds"], ours["five_services_seconds"])
+        pairs["pointer_five_services_vs_one"] = times
+    return {n: _spread([a / b for a, b in zip(*pair, strict=True)]) for n, pair in pairs.items()}
+
+
 def summarise(raw: Raw, job: Mapping[str, Any], config: T5Config, limit: float) -> dict[str, Any]:
     """A ratio is the median over rounds of our rate over the peer's, on the same examples."""
     rates = {n: _rates(n, r["seconds"], job) for n, r in raw.items() if "/" in n}
-    measures, ratios, spreads = {}, {}, {}
+    measures, spreads = {}, {}
     for name, rate in rates.items():
         result, (kind, who) = raw[name], name.split("/")
-        flops = _flops(name, raw, job, config)
         measures[name] = {
             "per_second": _spread(rate),
-            "share_of_limit": sum(flops) / sum(result["seconds"]) / limit,
             **{key: value for key, value in result.items() if key not in ("seconds", "results")},
         }
+        if who == "pointer":
+            spreads |= _pointer_ratios(kind, result, raw[f"{kind}/ctranslate2"])
+            continue
+        flops = _flops(name, raw, job, config)
+        measures[name]["share_of_limit"] = sum(flops) / sum(result["seconds"]) / limit
         if kind == "train":
             tenth = max(len(flops) // 10, 1)
             measures[name]["scaling"] = [
@@ -71,12 +83,12 @@ def summarise(raw: Raw, job: Mapping[str, Any], config: T5Config, limit: float) 
                 }
                 for n in (tenth, len(flops))
             ]
-        if who != "ours":
+        if who != "ours" and f"{kind}/ours" in raw:
             each = [a / b for a, b in zip(rates[f"{kind}/ours"], rate, strict=True)]
             spreads[f"{kind}_vs_{who}"] = _spread(each)
-            ratios[f"{kind}_vs_{who}"] = statistics.median(each)
             if kind != "train":
                 measures[name]["same_as_ours"] = _same_outputs(raw[f"{kind}/ours"], result)
+    ratios = {name: spread["median"] for name, spread in spreads.items()}
     if prepared := raw.get("prepare"):
         measures["prepare"] = dict(prepared)
         ratios["prepare_vs_floor"] = prepared["floor_seconds"] / prepared["seconds"]
@@ -90,9 +102,13 @@ def as_text(summary: Mapping[str, Any]) -> str:
         if rate := measure.get("per_second"):
             warm_up = f"{measure['warm_up_seconds']:.0f}" if "warm_up_seconds" in measure else ""
             spread = f"{rate['least']:.2f}-{rate['most']:.2f}"
+            share = f"{measure['share_of_limit']:.0%}" if "share_of_limit" in measure else ""
+            notes = [measure["same_as_ours"]] if "same_as_ours" in measure else []
+            if "joint_goal_accuracy" in measure:
+                notes.append(f"JGA {100 * measure['joint_goal_accuracy']:.1f}")
             lines.append(
-                f"{name:26}{rate['median']:9.2f}{spread:>14}{measure['share_of_limit']:10.0%}"
-                f"{measure['peak_megabytes']:9.0f}{warm_up:>11}  {measure.get('same_as_ours', '')}"
+                f"{name:26}{rate['median']:9.2f}{spread:>14}{share:>10}"
+                f"{measure['peak_megabytes']:9.0f}{warm_up:>11}  {', '.join(notes)}"
             )
-    lines += ["", *(f"{name:30}{ratio:5.2f}" for name, ratio in summary["ratios"].items())]
+    lines += ["", *(f"{name:32}{ratio:5.2f}" for name, ratio in summary["ratios"].items())]
     return "\n".join(lines)

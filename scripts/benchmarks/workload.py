@@ -13,6 +13,7 @@ from d3st_jax.data.tokens import Lengths, Tokenizer
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.predict import request_for
 from d3st_jax.families.t5.store import T5Model
+from d3st_jax.scoring.score import score_rows
 
 ROUNDS = 3
 LIVE_DIALOGUES = 5
@@ -28,7 +29,7 @@ def make(data: str, model: T5Model, *, steps: int, batch_size: int, frames: int)
     for example in decoding_examples(task, "test", limit=frames):
         request = request_for(example, tokenizer.for_decoding(example).inputs, tokenizer)
         by_dialogue.setdefault(example.dialogue_id, []).append(
-            msgspec.to_builtins(request._asdict())
+            msgspec.to_builtins(request._asdict()) | {"id": example.id}
         )
     dialogues = list(by_dialogue.values())
     return {
@@ -37,6 +38,15 @@ def make(data: str, model: T5Model, *, steps: int, batch_size: int, frames: int)
         "dialogues": dialogues[:LIVE_DIALOGUES],
         "target_limit": tokenizer.lengths.targets,
     }
+
+
+def accuracy(job: dict[str, Any], model: T5Model, outputs: Sequence[Sequence[list[int]]]) -> float:
+    """Scores the tokens that D3ST wrote in each round."""
+    frames = [frame for frames in job["rounds"] for frame in frames]
+    examples = decoding_examples(Task(name="benchmark", corpus="sgd", data_dir=job["data"]), "test")
+    by_id = {frame["id"]: out for frame, out in zip(frames, itertools.chain(*outputs), strict=True)}
+    rows = [e.row(model.vocabulary.decode(by_id[e.id])) for e in examples if e.id in by_id]
+    return score_rows(examples.corpus, "test", rows).joint_goal_accuracy
 
 
 def forward_flops(config: T5Config, inputs: Sequence[int], targets: Sequence[int]) -> float:
