@@ -1,0 +1,188 @@
+"""Writes pointer-small's training corpus: varied copies of SGD's dialogues, and invented ones."""
+
+import argparse
+import dataclasses
+import itertools
+import random
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+from conversation import Conversation
+from grammar import Grammar
+from invented_copies import SMALL_TALK, Copy, invented_copies
+from material import Goal, read_banks, read_specs
+from retyping import as_typed, hastily_typed
+from sgd_copies import SgdCopies
+from shares import Shares
+from voice import Voice
+
+from d3st_jax.dialogue.corpora import open_corpus
+from d3st_jax.dialogue.records import Dialogue, Service, Split
+from d3st_jax.errors import InputError
+from d3st_jax.files import check_free, new_folder
+
+MOST_COPIES = 100
+_PER_FILE = 2000
+_TWO_ERRANDS = 0.3
+
+
+def _plan(
+    offered: Sequence[Sequence[Copy]],
+    catalogue: Mapping[str, list[list[list[Copy]]]],
+    rng: random.Random,
+) -> list[tuple[Copy, Goal]]:
+    """Picks a goal of one service, and perhaps another of the same service, sector or any."""
+
+    def goals(copies: Sequence[Sequence[Copy]]) -> list[tuple[Copy, Goal]]:
+        own = [(copy, goal) for copy in rng.choice(copies) for goal in copy.spec.goals]
+        return rng.sample(own, len(own))
+
+    first, *siblings = goals(offered)
+    if rng.random() >= _TWO_ERRANDS:
+        return [first]
+    if siblings and rng.random() < 0.6:
+        return [first, siblings[0]]
+    sector = first[0].spec.sector if rng.random() < 0.7 else rng.choice(list(catalogue))
+    other = rng.choice([copies for copies in catalogue[sector] if copies is not offered])
+    return [first, goals(other)[0]]
+
+
+def invented(seed: int, copies: int, shares: Shares) -> tuple[list[Service], Iterator[Dialogue]]:
+    """Gives the invented services, and endless dialogues that go round them evenly."""
+    banks = read_banks()
+    catalogue: dict[str, list[list[list[Copy]]]] = {}
+    for spec in read_specs():
+        voice = Voice(banks, random.Random(f"{seed}/{spec.name}"))
+        catalogue.setdefault(spec.sector, []).append(invented_copies(spec, copies, shares, voice))
+    every = [offered for sector in catalogue.values() for offered in sector]
+    random.Random(f"{seed}/invented").shuffle(every)
+
+    def dialogues() -> Iterator[Dialogue]:
+        for number, offered in enumerate(itertools.cycle(every)):
+            voice = Voice(banks, random.Random(f"{seed}/invented/{number}"))
+            plan = _plan(offered, catalogue, voice.rng)
+            yield Conversation(voice).write(f"invented_{number}", plan)
+
+    services = [copy.service for offered in every for parts in offered for copy in parts]
+    return [*services, SMALL_TALK], dialogues()
+
+
+def borrowed(
+    split: Split, seed: int, copies: int, shares: Shares
+) -> tuple[list[Service], Iterator[Dialogue]]:
+    """Gives copies of SGD's services, and endless dialogues. All come once before any repeats."""
+    banks, rng = read_banks(), random.Random(f"{seed}/sgd")
+    order = rng.sample(split.dialogues, len(split.dialogues))
+    sgd = SgdCopies(split.services, order, copies, shares, Grammar(banks, rng))
+
+    def dialogues() -> Iterator[Dialogue]:
+        for number, dialogue in enumerate(itertools.cycle(order)):
+            varied = sgd.vary(dialogue, Grammar(banks, random.Random(f"{seed}/sgd/{number}")))
+            yield msgspec.structs.replace(varied, id=f"sgd_{number}_{dialogue.id}")
+
+    return sgd.services(), dialogues()
+
+
+def typed(
+    services: Sequence[Service],
+    dialogues: Iterator[Dialogue],
+    count: int,
+    seed: int,
+    shares: Shares,
+) -> list[Dialogue]:
+    """Adds typing noise, and passes over dialogues with a value that nobody said."""
+    free = {s.name: {slot.name for slot in s.slots if not slot.is_categorical} for s in services}
+    kept: list[Dialogue] = []
+    for tried, dialogue in enumerate(dialogues):
+        if len(kept) == count:
+            break
+        if tried > 2 * len(kept) + 100:
+            raise InputError(
+                f"Most dialogues, such as {dialogue.id}, have values that nobody said."
+            )
+        rng = random.Random(f"{seed}/typing/{dialogue.id}")
+        if result := as_typed(hastily_typed(dialogue, free, shares, rng), free):
+            kept.append(result)
+    return kept
+
+
+def write_corpus(
+    sgd: Path, out: Path, *, seed: int, count: int, copies: int, shares: Shares
+) -> None:
+    """Writes `out`, and prints what each source gave."""
+    check_free(out)
+    corpus = open_corpus(sgd, kind="sgd")
+    corpus.services("dev")
+    written = round(count * shares.invented)
+    sources = []
+    if written:
+        sources.append(("invented", written, *invented(seed, copies, shares)))
+    if written < count:
+        # SGD has a sixth as many services, so each needs more copies to look as varied.
+        more = min(3 * copies, MOST_COPIES)
+        sources.append(
+            ("sgd", count - written, *borrowed(corpus.split("train"), seed, more, shares))
+        )
+    schema: list[Service] = []
+    dialogues: list[Dialogue] = []
+    for name, wanted, services, stream in sources:
+        own = typed(services, stream, wanted, seed, shares)
+        used = {service for dialogue in own for service in dialogue.services}
+        schema += [service for service in services if service.name in used]
+        dialogues += own
+        words = sum(len(turn.utterance.split()) for each in own for turn in each.turns)
+        print(
+            f"{name}: {len(own):,} dialogues of {words / len(own):.0f} words, {len(used):,} schemas"
+        )
+    random.Random(f"{seed}/order").shuffle(dialogues)
+    with new_folder(out) as folder:
+        shutil.copytree(corpus.path / "dev", folder / "dev", copy_function=shutil.copyfile)
+        (folder / "dev").chmod(0o755)
+        _save(folder / "train" / "schema.json", schema)
+        for number, start in enumerate(range(0, count, _PER_FILE), start=1):
+            _save(folder / "train" / f"dialogues_{number:03d}.json", dialogues[start:][:_PER_FILE])
+
+
+def _save(path: Path, rows: Sequence[msgspec.Struct]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(b"[\n" + b",\n".join(map(msgspec.json.encode, rows)) + b"\n]\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("sgd", type=Path, help="SGD's folder, with train and dev")
+    parser.add_argument("out", type=Path, help="a new folder")
+    parser.add_argument("--seed", type=int, default=0, help="decides every draw")
+    parser.add_argument("--dialogues", type=int, default=20_000, help="how many in all")
+    parser.add_argument("--copies", type=int, default=8, help="schemas for each invented service")
+    fields = dataclasses.fields(Shares)
+    for field in fields:
+        meaning = f"share of {field.metadata['help']}"
+        parser.add_argument(f"--{field.name}", type=float, default=field.default, help=meaning)
+    flags = parser.parse_args(arguments)
+    if flags.dialogues < 1 or not 1 <= flags.copies <= MOST_COPIES:
+        parser.error(f"--dialogues must be at least 1, and --copies from 1 to {MOST_COPIES}")
+    try:
+        shares = Shares(**{field.name: getattr(flags, field.name) for field in fields})
+    except ValueError as error:
+        parser.error(str(error))
+    try:
+        write_corpus(
+            flags.sgd,
+            flags.out,
+            seed=flags.seed,
+            count=flags.dialogues,
+            copies=flags.copies,
+            shares=shares,
+        )
+    except InputError as error:
+        sys.exit(f"{parser.prog}: error: {error}")
+
+
+if __name__ == "__main__":
+    main()
