@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from english import capitalised, listed, sentence
+from english import listed, sentence
 from errand import Errand
 from invented_copies import SMALL_TALK, Copy
 from material import Field, Goal
@@ -182,11 +182,7 @@ class Conversation:
         if len(fields) == 2 and voice.chance(0.4):
             text = " ".join(sentence(voice.ask(field)) for field in fields)
         elif any(field.is_flag for field in fields) or voice.chance(0.5):
-            items = [capitalised(voice.about("<item>", f, c=voice.draw(f.clause))) for f in fields]
-            items = [
-                sentence(voice.ask(f)) if f.is_flag else i
-                for f, i in zip(fields, items, strict=True)
-            ]
+            items = [voice.item(field) for field in fields]
             text = voice.say("ask_list", items=voice.lines(items))
         else:
             text = voice.say("ask_nouns", items=listed([voice.noun(field) for field in fields]))

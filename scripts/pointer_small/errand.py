@@ -5,7 +5,7 @@ Each method that words a value also records it, so the labels cannot disagree wi
 
 from collections.abc import Sequence
 
-from english import question, sentence
+from english import inserted, question, sentence
 from invented_copies import Copy
 from material import Field, Goal
 from voice import Value, Voice
@@ -96,22 +96,38 @@ class Errand:
         return voice.told([self.fill(field) for field in fields])
 
     def opening(self, fields: Sequence[Field], bank: str) -> str:
-        """States the goal, with some values."""
-        voice, details, rest = self._voice, [], []
+        """States the goal with these slots, and with any others that its wording has inside it."""
+        voice = self._voice
+        if self.goal.fused and fields and not self._fresh and voice.chance(0.55):
+            wish = self._fused_wish(bank)
+        else:
+            wish = self._plain_wish(fields, bank)
+        rest = [field for field in fields if field not in self._fresh]
+        told = self.tell(voice.rng.sample(rest, len(rest))) if rest else ""
+        return voice.prose([told, wish] if bank == "open" and voice.chance(0.12) else [wish, told])
+
+    def _plain_wish(self, fields: Sequence[Field], bank: str) -> str:
+        voice, details = self._voice, list[str]()
         for field in fields:
-            if len(details) < 3 and voice.chance(0.7):
-                if detail := voice.detail(value := self.candidate(field)):
-                    self.take(value)
-                    details.append(f", {detail}" if field.is_flag else detail)
-                    continue
-            rest.append(field)
-        voice.rng.shuffle(rest)
+            value = self.candidate(field)
+            if len(details) < 3 and voice.chance(0.7) and (detail := voice.detail(value)):
+                self.take(value)
+                details.append(f", {detail}" if field.is_flag else detail)
         if voice.chance(0.25):
             voice.rng.shuffle(details)
         details.sort(key=lambda detail: detail[0] == ",")
-        wish = voice.say(bank, g=" ".join([voice.draw(self.goal.wording), *details]))
-        told = self.tell(rest) if rest else ""
-        return voice.prose([told, wish] if voice.chance(0.15) else [wish, told])
+        return voice.say(bank, g=" ".join([voice.draw(self.goal.wording), *details]))
+
+    def _fused_wish(self, bank: str) -> str:
+        voice, pattern = self._voice, self._voice.rng.choice(self.goal.fused)
+        marks = {field.name: f"\0{field.name}\0" for field in self.fields}
+        text = voice.draw(pattern.removeprefix("!"), **marks)
+        for field in self.fields:
+            if marks[field.name] in text:
+                text = inserted(self.fill(field).words, text, marks[field.name])
+        if pattern[0] == "!":
+            return text if bank == "open" else f"{voice.say('also')} {text}"
+        return voice.say(bank, g=text)
 
     def waive(self, field: Field, *, asked: bool) -> str:
         """Says that any value will do."""

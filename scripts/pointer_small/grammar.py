@@ -68,7 +68,7 @@ class Grammar:
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability
 
-    def draw(self, pattern: str, **blanks: str) -> str:
+    def draw(self, pattern: str, /, **blanks: str) -> str:
         """Gives one of a pattern's wordings."""
         text = self._expand(_parse(pattern))
         if "{" in text:

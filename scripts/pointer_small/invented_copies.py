@@ -109,16 +109,17 @@ def _copy(spec: Spec, number: int, is_tool: bool, shares: Shares, voice: Voice) 
 def _slot(field: Field, spec: Spec, questions: int, voice: Voice) -> Wordings:
     def describe() -> str:
         pattern = "<describe_flag>" if field.is_flag else "<describe>"
+        example = ""
         if not field.options and voice.chance(0.15):
-            pattern = "<describe_example>"
+            pattern, example = "<describe_example>", voice.value(field).plain
         blanks = {"c": voice.draw(field.clause), "t": voice.draw(spec.thing)}
-        return capitalised(voice.about(pattern, field, voice.value(field).plain, **blanks))
+        return capitalised(voice.about(pattern, field, example, **blanks))
 
     first = voice.draw(alternatives(field.clause)[0])
     return Wordings(
         names=[field.name, *(snake_case(voice.noun(field)) for _ in range(2))],
         descriptions=[capitalised(f"whether {first}" if field.is_flag else first)]
-        + [describe() for _ in range(5)],
+        + [describe() for _ in range(3)],
         options=tuple(option.label for option in field.options),
         questions=tuple(sentence(voice.ask(field)) for _ in range(questions)),
     )
@@ -129,7 +130,7 @@ def _intent(goal: Goal, questions: int, voice: Voice) -> Wordings:
         text = f" {voice.draw(pattern)} ".replace(" my ", " the user's ").replace(" our ", " the ")
         return text.replace(" me ", " the user ").strip()
 
-    texts = [voice.say("describe_intent", g=impersonal(goal.wording)) for _ in range(4)]
+    texts = [voice.say("describe_intent", g=impersonal(goal.wording)) for _ in range(2)]
     return Wordings(
         names=[goal.name, snake_case(goal.name)],
         descriptions=list(map(capitalised, [impersonal(alternatives(goal.wording)[0]), *texts])),

@@ -9,6 +9,8 @@ from typing import Any
 
 from grammar import alternatives
 
+from d3st_jax.dialogue.schemas import repeated
+
 FOLDER = Path(__file__).parent / "material"
 YES_NO = "yesno"
 
@@ -60,7 +62,7 @@ class Field:
     @property
     def family(self) -> str:
         """What it shares with the slots whose values look like its own, as all dates do."""
-        if self.bounds:
+        if re.match(r"[(<]?\d", self.kind):
             return "number"
         return re.split(r"[_>]", self.kind[1:])[0] if self.kind[0] == "<" else self.kind
 
@@ -74,6 +76,7 @@ class Goal:
         takes: The slots that the user fills. The first is always needed.
         preferences: Those of them that are a matter of taste, so that any value might do.
         gives: The slots that the user can ask for.
+        fused: Verb phrases with values inside, such as `restart {host}`. `!` marks a clause.
     """
 
     name: str
@@ -81,6 +84,7 @@ class Goal:
     takes: tuple[str, ...]
     preferences: frozenset[str]
     gives: tuple[str, ...]
+    fused: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,6 +121,10 @@ def read_specs() -> list[Spec]:
                 specs.append(_spec(name, path.stem, table, common))
             except (KeyError, ValueError) as error:
                 raise ValueError(f"{path.name}, {name}: {error!r}. See README.md.") from None
+    # Either kind of name can become the stem of a schema's.
+    names = [name for spec in specs for name in (spec.name, *(goal.name for goal in spec.goals))]
+    if twice := repeated(names):
+        raise ValueError(f"More than one service or intent is named {twice[0]}. Rename one.")
     return specs
 
 
@@ -136,14 +144,18 @@ def _spec(name: str, sector: str, table: Mapping[str, str], common: Mapping[str,
 
 
 def _goal(name: str, line: str) -> Goal:
-    wording, listed = parts(line)
+    wording, listed, *fused = parts(line)
     slots = listed.split()
+    takes = tuple(slot.removesuffix("*") for slot in slots if slot[0] != "?")
+    if strange := [slot for slot in re.findall(r"{(\w+)}", line) if slot not in takes]:
+        raise ValueError(f"{name} does not take {strange[0]}")
     return Goal(
         name=name,
         wording=wording,
-        takes=tuple(slot.removesuffix("*") for slot in slots if slot[0] != "?"),
+        takes=takes,
         preferences=frozenset(slot[:-1] for slot in slots if slot[-1] == "*"),
         gives=tuple(slot[1:] for slot in slots if slot[0] == "?"),
+        fused=tuple(alternatives("|".join(fused))),
     )
 
 

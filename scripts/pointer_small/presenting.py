@@ -1,6 +1,7 @@
 """Writes a copy's schema in one engineer's style: its names, and how much it describes."""
 
 import dataclasses
+import functools
 import random
 from collections.abc import Sequence
 
@@ -21,6 +22,7 @@ class Wordings:
     questions: tuple[str, ...] = ()
 
 
+@functools.cache
 def snake_case(name: str) -> str:
     return "_".join(words_of(name))
 
@@ -60,7 +62,8 @@ def present(
     slot_texts = pick([slot.descriptions for slot in slots], vary=is_reworded)
     intent_texts = pick([intent.descriptions for intent in intents], vary=is_reworded)
     if is_bare:
-        slot_texts = [" ".join(words_of(slot)) for slot in slot_names]
+        is_empty = rng.random() < shares.empty_descriptions
+        slot_texts = ["" if is_empty else " ".join(words_of(slot)) for slot in slot_names]
     if is_nameless:
         stem = rng.choice(["arg", "param", "field_", "slot_", "p", "input"])
         slot_names = [f"{stem}{n}" for n in rng.sample(range(len(slots)), len(slots))]

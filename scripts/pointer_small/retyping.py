@@ -55,9 +55,10 @@ def relabelled(turn: Turn, change: Callable[[str, str, tuple[str, ...]], tuple[s
     return replace(turn, frames=tuple(map(changed, turn.frames))) if turn.speaker == USER else turn
 
 
-def _pieces(text: str, values: Iterable[str]) -> list[str]:
+def _pieces(text: str, values: Iterable[str], *, any_case: bool = False) -> list[str]:
     """Cuts a text so that the odd pieces are values. Of two that overlap, the first is taken."""
-    found = [(at, -len(v)) for v in values if v in text for at in places(v, text)]
+    searched, sought = (text.lower(), map(str.lower, values)) if any_case else (text, values)
+    found = [(at, -len(v)) for v in sought if v in searched for at in places(v, searched)]
     pieces, position = [], 0
     for start, negative_length in sorted(found):
         if start >= position:
@@ -149,7 +150,7 @@ def hastily_typed(
         values = dict.fromkeys(v for _, _, own in free_values(dialogue, free) for v in own)
 
     def retyped(turn: Turn) -> Turn:
-        pieces = _pieces(turn.utterance, values)
+        pieces = _pieces(turn.utterance, values, any_case=True)
         for number in range(0, len(pieces), 2):
             if slips:
                 pieces[number] = _mistyped(pieces[number], _SLIPS_PER_WORD, rng)
@@ -163,4 +164,6 @@ def hastily_typed(
 
 
 def _is_users(value: str, dialogue: Dialogue) -> bool:
-    return next((t.speaker for t in dialogue.turns if value in t.utterance), None) == USER
+    """Says whether the user is the first to give a value, and in this letter case."""
+    first = next((t for t in dialogue.turns if value.lower() in t.utterance.lower()), None)
+    return first is not None and first.speaker == USER and value in first.utterance

@@ -13,12 +13,14 @@ from presenting import Wordings, present
 from retyping import free_values, places, relabelled, swapped
 from shares import Shares
 
-from d3st_jax.dialogue.records import NO_INTENT, Dialogue, Frame, Service, Slot, Turn
+from d3st_jax.dialogue.records import NO_INTENT, USER, Dialogue, Frame, Service, Slot, Turn
 from d3st_jax.dialogue.variants import ServiceNames, rename_dialogue
 
 # In sgd.toml, the kind of a free-text slot that has few enough values to list the commonest.
 _FEW = "few"
 _MOST_OPTIONS = 10
+# Such as `one-way`, `4.5` and `3:30`, which hold a number but count nothing.
+_COMPOUND = re.compile(r"\w+[-.:]\w+")
 _KST_ACTS = frozenset({"REQUEST", "INFORM_INTENT", "OFFER_INTENT"})
 
 
@@ -73,7 +75,9 @@ class SgdCopies:
 
     def vary(self, dialogue: Dialogue, grammar: Grammar) -> Dialogue:
         """Gives a dialogue under copies of its services for which its labels stay right."""
-        dialogue = replace(dialogue, turns=tuple(map(_slim, dialogue.turns[:-1])))
+        # A last reply has no labels.
+        turns = dialogue.turns[: None if dialogue.turns[-1].speaker == USER else -1]
+        dialogue = replace(dialogue, turns=tuple(map(_slim, turns)))
         if grammar.chance(self._shares.swapped_values):
             dialogue = swapped(dialogue, self._swaps(dialogue, grammar), self._free)
         names = {}
@@ -192,5 +196,6 @@ def _recast(dialogue: Dialogue, service: str, copy: _Copy) -> Dialogue | None:
 def _sole_spelling(option: str, exchange: str) -> list[str]:
     """Finds an option's words in the exchange that chose it. A number must be there just once."""
     spellings = [option, spelt(int(option))] if option.isdigit() else [option]
-    found = [each for each in spellings for _ in places(each.lower(), exchange.lower())]
+    text = _COMPOUND.sub("", exchange) if option.isdigit() else exchange
+    found = [each for each in spellings for _ in places(each.lower(), text.lower())]
     return [] if option.isdigit() and len(found) > 1 else found

@@ -15,6 +15,7 @@ class Shares:
     invented: float = _share(0.6, "dialogues that are about invented services, not from SGD")
     reworded: float = _share(0.75, "copies with other names and descriptions")
     no_descriptions: float = _share(0.15, "copies whose descriptions only repeat their names")
+    empty_descriptions: float = _share(0.0, "those that leave them empty, which draws a warning")
     no_names: float = _share(0.07, "copies whose slots have names like arg1")
     camel_case: float = _share(0.25, "copies with camelCase names")
     tools: float = _share(0.4, "services that are offered as tools, with one intent each")

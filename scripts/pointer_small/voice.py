@@ -120,6 +120,12 @@ class Voice(Grammar):
             return self.say("ask_flag", c=clause, q=question(clause))
         return self.about("<ask>", field, c=clause, q=question(clause))
 
+    def item(self, field: Field) -> str:
+        """Asks for a slot as one entry of a list."""
+        clause = self.draw(field.clause)
+        text = f"{question(clause)}?" if field.is_flag else self.about("<item>", field, c=clause)
+        return capitalised(text)
+
     def hint(self, field: Field) -> str:
         """Names a slot's options, or gives an example that nobody has chosen."""
         if field.is_flag:

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import itertools
 import random
 import shutil
@@ -185,4 +186,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # Searching SGD's millions of records for cycles only wastes time.
     main()
