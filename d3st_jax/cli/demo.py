@@ -14,10 +14,13 @@ from d3st_jax.dialogue.records import USER
 from d3st_jax.engines.workflow import evaluate, train
 from d3st_jax.errors import InputError
 from d3st_jax.experiments.experiment import Experiment
+from d3st_jax.families.card import packed_file
 from d3st_jax.files import new_folder
 from d3st_jax.tracking.tracker import Tracker
 
 _SAMPLE = Path(d3st_jax.__file__).parent / "sample"
+# Each network's gin file, and its folder under runs/.
+_DEMOS = {"t5": "demo", "pointer": "pointer_demo"}
 _FIGURES = {
     "joint_goal_accuracy": "Joint goal accuracy",
     "joint_goal_accuracy_seen": "  on services seen in training",
@@ -32,24 +35,37 @@ _log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's flags."""
     parser.add_argument(
-        "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo"
+        "--network",
+        choices=_DEMOS,
+        default="t5",
+        help="t5 trains D3ST from flan-t5-small; pointer fine-tunes pointer-small (default: t5)",
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="default: runs/demo, or runs/pointer_demo"
     )
     parser.add_argument(
         "--gin_bindings",
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="overrides a macro of gin/sgd/demo.gin; also written --gin.NAME=VALUE",
+        help="overrides a macro of the demo's gin file; also written --gin.NAME=VALUE",
     )
 
 
 def run(args: argparse.Namespace) -> int:
     """Leaves the tracker in `DIR/model`. Run again, it carries on from what is there."""
-    run_folder, model = (args.out.expanduser() / name for name in ("run", "model"))
+    demo = _DEMOS[args.network]
+    out = args.out or Path("runs", demo)
+    run_folder, model = (out.expanduser() / name for name in ("run", "model"))
     folders = [f"DATA_DIR={str(_SAMPLE)!r}", f"MODEL_DIR={str(run_folder)!r}"]
-    experiment = Experiment.read(["d3st_jax/gin/sgd/demo.gin"], [*folders, *args.gin_bindings])
+    experiment = Experiment.read([f"d3st_jax/gin/sgd/{demo}.gin"], [*folders, *args.gin_bindings])
     if model.exists() and not run_folder.exists():
         raise InputError(f"{model} already exists. Choose another --out, or remove it.")
+
+    initial = experiment.get("INITIAL_CHECKPOINT_PATH", str)
+    if packed_file(initial):  # It is a tracker already.
+        print(f"Before any training, {initial} gives this.", *_tracked_dialogue(initial), sep="\n")
+        print(flush=True)
 
     _log.info("Fine-tuning on the bundled sample, whose dialogues are model-labelled.")
     ended = train(experiment)
@@ -63,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     _log.info("Decoding the held-out dialogues with the model before and after.")
     before, after = (
         evaluate(experiment.replace(CHECKPOINT_PATH=name, EVALUATOR_NUM_EXAMPLES=None)).summary()
-        for name in (experiment.get("INITIAL_CHECKPOINT_PATH", str), str(model))
+        for name in (initial, str(model))
     )
     print("\n".join([*_table(before, after), "", *_tracked_dialogue(model), ""]))
     print(f"The model is in {model}. Talk to it with:")
@@ -80,7 +96,7 @@ def _table(before: Mapping[str, float], after: Mapping[str, float]) -> Iterator[
     yield f"Always answering with the empty state has a joint goal accuracy of {empty:.1f}."
 
 
-def _tracked_dialogue(model: Path) -> Iterator[str]:
+def _tracked_dialogue(model: str | Path) -> Iterator[str]:
     """Tracks the first test dialogue that is about two services, without saying which is when."""
     test = open_corpus(_SAMPLE).split("test")
     dialogue = next(dialogue for dialogue in test.dialogues if len(dialogue.services) > 1)

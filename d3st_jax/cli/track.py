@@ -29,7 +29,7 @@ _CHAT_HELP = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a saved model, or a run for its best checkpoint")
+    add("model", metavar="MODEL", help="pointer-small, a saved model, or a run for its best one")
     add("--schema", required=True, type=Path, metavar="FILE", help="one service or a list, as JSON")
     # Not nargs="?", which Python before 3.12 gives up on once it has seen a flag after MODEL.
     dialogues = add(

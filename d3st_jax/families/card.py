@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import safetensors
 
 from d3st_jax import __version__
 from d3st_jax.data.task_table import Task
@@ -160,8 +161,31 @@ def best_checkpoint(run: Path) -> Path | None:
     return by_step.get(card.best_step, latest) if card and card.validations else latest
 
 
+def packed_file(model: str | Path) -> Path | None:
+    """Finds a model that is one safetensors file: the user's, or a family's own by its name."""
+    if (path := Path(model).expanduser()).exists():
+        return path if path.is_file() and path.suffix == ".safetensors" else None
+    bundled = Path(__file__).parent.glob("*/*.safetensors")
+    return next((file for file in bundled if file.stem == str(model)), None)
+
+
+def read_entry(packed: Path, name: str) -> str:
+    """Reads one of the JSON files that such a model holds in its header."""
+    try:
+        with safetensors.safe_open(packed, "numpy") as file:
+            entries = file.metadata() or {}
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{packed} is damaged ({error}). Copy it again.") from None
+    if name not in entries:
+        raise InputError(f"{packed} holds weights, but is not a whole model. Name its folder.")
+    return entries[name]
+
+
 def find_card(model: str | Path) -> ModelCard | None:
     """Reads the card of a saved model or a run's best. Other people's models have none."""
+    if packed := packed_file(model):
+        text = read_entry(packed, CARD_FILE)
+        return parse_versioned(text, ModelCard, str(packed), "model_version", MODEL_VERSION)
     named = Path(model).expanduser()
     folder = best_checkpoint(named) or named
     home = next((home for home in homes(folder) if (home / CARD_FILE).exists()), None)
@@ -173,6 +197,7 @@ def model_files(model: str | Path) -> Iterator[Path]:
     """Yields what a model and its run are made of: every file there but rows of results."""
     named, *parent = homes(Path(model).expanduser())
     beside = (CARD_FILE, RUN_FILE, CONFIG_FILE, METRICS_FILE, "spiece.model")
+    yield packed_file(model) or named
     yield from (home / name for home in (named, *parent) for name in beside)
     for folder in (named, *checkpoints(named).values()):
         yield from (path for path in folder.rglob("*") if path.suffix != ".jsonl")

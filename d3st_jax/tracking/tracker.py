@@ -73,7 +73,7 @@ class Tracker:
         """Loads a fine-tuned model for some services.
 
         Args:
-            model: A saved model, or a run, which stands for its best checkpoint.
+            model: `pointer-small`, a saved model, or a run, which stands for its best checkpoint.
             schema: A JSON file's path, a dictionary, a `Service`, or a list of the last two.
             constrained: Whether the model can write only this schema's slots, options and intents.
             num_decodes: The width of the beam. 1 is greedy search.

@@ -9,9 +9,10 @@ import numpy as np
 from flax import traverse_util
 
 from d3st_jax.errors import InputError
-from d3st_jax.families.card import best_checkpoint, find_card
+from d3st_jax.families.card import best_checkpoint, find_card, packed_file
 from d3st_jax.families.pointer.embedding import Embedding
 from d3st_jax.families.pointer.network import param_shapes, random_params
+from d3st_jax.families.pointer.packed import read_packed
 from d3st_jax.families.pointer.saved import Description, read_own
 from d3st_jax.families.pointer.text import Tokenizer
 from d3st_jax.families.protocol import Params
@@ -79,18 +80,21 @@ def is_pointer(name: str | Path) -> bool:
 
 
 def open_pointer(name: str | Path) -> PointerModel:
-    """Opens a saved pointer, or a run's best one."""
+    """Opens a saved or packed pointer, or a run's best one."""
     if not is_pointer(name):
         raise InputError(
             f"{name} is not a pointer model. Name a run of gin/sgd/pointer.gin or another "
             "experiment with NETWORK = 'pointer'."
         )
     named = Path(name).expanduser()
-    folder = best_checkpoint(named) or named
-    (description, embedding), weights = read_own(folder), t5x_format.read_weights(folder)
+    place = packed_file(name) or best_checkpoint(named) or named
+    if place.is_file():
+        description, embedding, weights = read_packed(place)
+    else:
+        (description, embedding), weights = read_own(place), t5x_format.read_weights(place)
     for parameter, expected in flatten(param_shapes(description.size)).items():
         if weights.shapes.get(parameter) != expected.shape:
             raise InputError(
-                f"{folder} has no {parameter} of shape {expected.shape}. Copy it again."
+                f"{place} has no {parameter} of shape {expected.shape}. Copy it again."
             )
     return PointerModel(description=description, embedding=embedding, weights=weights)

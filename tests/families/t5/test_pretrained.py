@@ -49,7 +49,9 @@ def check_against(results, stored):
 
 
 def test_logits_and_greedy_outputs_match_those_recorded_from_transformers(stored):
-    check_against(json.loads((HERE.parents[1] / "fixtures" / "transformers.json").read_text()), stored)
+    check_against(
+        json.loads((HERE.parents[1] / "fixtures" / "transformers.json").read_text()), stored
+    )
 
 
 def test_fifty_real_prompts_match_transformers(stored, flan_t5_small, real_sgd, tmp_path):

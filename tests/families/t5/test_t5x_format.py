@@ -1,4 +1,4 @@
-"""T5X's checkpoint layouts. Those that real T5X writes are read in tests/cli/test_t5x.py."""
+"""T5X's checkpoint layouts. Those that real T5X writes are read in tests/engines/test_t5x.py."""
 
 import jax.numpy as jnp
 import numpy as np

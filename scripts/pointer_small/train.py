@@ -1,0 +1,64 @@
+"""Trains one stage of pointer-small, and packs it into one file.
+
+The first stage is gin/sgd/pointer_quick.gin, from flan-t5-small. Each later one continues the
+packed file of the stage before, on a corpus that write_corpus.py draws with the stage's number as
+its seed.
+"""
+
+import argparse
+import logging
+import subprocess
+import sys
+from pathlib import Path
+
+import d3st_jax
+from d3st_jax.families.pointer.packed import write_packed
+from d3st_jax.families.pointer.store import open_pointer
+
+BASE = "google/flan-t5-small"
+# For each later stage, its steps and the dialogues that are written for it.
+LATER_STAGES = {2: (300, 4000)}
+
+
+def main() -> None:
+    """Leaves the stage's corpus, run and packed file in the working folder that is named."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stage", type=int, choices=[1, *LATER_STAGES])
+    parser.add_argument("sgd", type=Path, help="SGD's folder")
+    parser.add_argument(
+        "work", type=Path, help="a folder for corpora, runs and stage_N.safetensors"
+    )
+    args = parser.parse_args()
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    logging.getLogger("d3st_jax").setLevel(logging.INFO)
+    macros = {"MODEL_DIR": args.work / f"run_{args.stage}", "DATA_DIR": args.sgd}
+    if args.stage in LATER_STAGES:
+        steps, dialogues = LATER_STAGES[args.stage]
+        if not (corpus := args.work / f"corpus_{args.stage}").exists():
+            command = [
+                sys.executable,
+                Path(__file__).with_name("write_corpus.py"),
+                args.sgd,
+                corpus,
+            ]
+            flags = [f"--seed={args.stage}", f"--dialogues={dialogues}", "--invented=0.75"]
+            subprocess.run([*command, *flags], check=True)
+        macros |= {
+            "DATA_DIR": corpus,
+            "INITIAL_CHECKPOINT_PATH": args.work / f"stage_{args.stage - 1}.safetensors",
+            "TRAIN_STEPS": steps,
+            "EVAL_PERIOD": steps,
+            "LEARNING_RATE": 3e-3,
+            "RANDOM_SEED": args.stage,
+        }
+    run = d3st_jax.train("gin/sgd/pointer_quick.gin", **macros)
+    if run.ending != "finished":
+        sys.exit("The stage was stopped. Run the same command to resume it.")
+    model, packed = open_pointer(run.folder), args.work / f"stage_{args.stage}.safetensors"
+    assert model.weights
+    write_packed(packed, run.card, model.description, model.embedding, model.weights, BASE)
+    print(packed)
+
+
+if __name__ == "__main__":
+    main()
