@@ -17,7 +17,7 @@ from d3st_jax.families.pointer.store import open_pointer
 
 BASE = "google/flan-t5-small"
 # For each later stage, its steps and the dialogues that are written for it.
-LATER_STAGES = {2: (300, 4000)}
+LATER_STAGES = {2: (220, 4000)}
 
 
 def main() -> None:
