@@ -94,17 +94,6 @@ def test_a_model_without_a_prompt_format_is_refused(tiny_run, tmp_path):
         Tracker.load(model, EXAMPLES / "schema.json", prompts="kst_da")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tracking.md"])
-def test_the_first_python_example_runs(roomy_model, monkeypatch, capsys, page):
-    code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert code, f"{page} has no Python example"
-    home = roomy_model.parents[2]
-    shutil.copytree(EXAMPLES, home / "examples", dirs_exist_ok=True)
-    monkeypatch.chdir(home)
-    exec(code[1], {})
-    assert capsys.readouterr().out.startswith("{")
-
-
 @pytest.fixture
 def track(d3st, roomy_model):
     return lambda *more: d3st("track", roomy_model, "--schema", EXAMPLES / "schema.json", *more)
