@@ -137,6 +137,11 @@ class Family(abc.ABC):
     macros: ClassVar[tuple[Macro, ...]] = ()
     shared_macros: ClassVar[tuple[str, ...]] = ()
 
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return self.name
+
     @abc.abstractmethod
     def training(self, settings: Settings, examples: Sequence[Examples]) -> Training:
         """Readies a network to be trained on a task's examples, or on those of a mixture's."""
@@ -165,4 +170,6 @@ class Family(abc.ABC):
 
     def export(self, model: str, to: str, out: Path, vocabulary: str | None = None) -> Path:
         """Writes a model for another library, and returns the path to give that library."""
-        raise InputError(f"{model} is a {self.name} model, which {to} cannot run. Name a T5 model.")
+        raise InputError(
+            f"{model} is a {self.title} model, which {to} cannot run. Name a T5 model."
+        )

@@ -13,6 +13,7 @@ from d3st_jax.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from d3st_jax.errors import InputError
 from d3st_jax.families.card import ModelCard, best_checkpoint, find_card, homes
 from d3st_jax.families.protocol import Params
+from d3st_jax.families.registry import families
 from d3st_jax.families.t5 import huggingface
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.network import param_shapes, random_params
@@ -87,8 +88,9 @@ def open_model(name: str | Path, vocabulary: str | Path | None = None) -> T5Mode
     named = _locate(name)
     folder = best_checkpoint(named) or named
     if (card := find_card(folder)) and card.network != "t5":
+        title = families()[card.network].title if card.network in families() else card.network
         raise InputError(
-            f"{named} is a {card.network} model, but a T5 is needed here. Decode it with its "
+            f"{named} is a {title} model, but a T5 is needed here. Decode it with its "
             f"run's config.gin, or with NETWORK = {card.network!r}."
         )
     if t5x_format.is_checkpoint(folder):

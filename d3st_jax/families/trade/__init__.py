@@ -13,6 +13,7 @@ class TradeFamily(Family):
     """See `wiring`."""
 
     name = "trade"
+    title = "TRADE"
     macros = (
         Macro("TRADE_SIZE", int, 400, "The width of its embeddings and states."),
         Macro("HISTORY_TURNS", int | None, None, "The user's newest turns that it reads, or all."),

@@ -75,7 +75,8 @@ class TradePredictor(Predictor):
     """A TRADE that is ready to decode."""
 
     def __init__(self, settings: Settings) -> None:
-        model = open_trade(settings.get("CHECKPOINT_PATH", str))
+        self._name = settings.get("CHECKPOINT_PATH", str)
+        model = open_trade(self._name)
         self._network, self._params = Trade(model.config), model.load()
         self._tokenizer = _tokenizer(settings, model)
 
@@ -86,6 +87,6 @@ class TradePredictor(Predictor):
 
     def follower(self, writer: ExampleWriter) -> Follower:
         raise InputError(
-            "A TRADE model knows only the slots that it was trained on, so it cannot track a "
-            "schema. Decode it with `d3st infer` or `d3st eval`, or track with another model."
+            f"{self._name} is a TRADE model, which knows only its training slots and cannot track "
+            "a schema. Decode it with `d3st infer` or `d3st eval`, or track with another model."
         )
