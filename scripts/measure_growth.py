@@ -9,6 +9,7 @@ import contextlib
 import io
 import json
 import random
+import shutil
 import tempfile
 import time
 import tracemalloc
@@ -73,6 +74,8 @@ def commands(folder: Path, model: str | None) -> dict[str, tuple[list[str], list
             [*test, "rows.jsonl"],
         ),
     }
+    report = ["report", f"{data}/rows.jsonl", f"--data={data}", "--split=test", f"--out={out}"]
+    found["report"] = (report, [*test, "rows.jsonl"])
     for prompts in ("d3st", "turn", "sdt_seq", "t5dst"):
         arguments = ["examples", data, "--split=test", f"--prompts={prompts}", f"--out={out}"]
         found[f"examples {prompts}"] = (arguments, test)
@@ -80,11 +83,22 @@ def commands(folder: Path, model: str | None) -> dict[str, tuple[list[str], list
         schema = f"--schema={data}/test/schema.json"
         arguments = ["track", model, schema, f"{data}/log.json", f"--out={out}"]
         found["track"] = (arguments, ["log.json", "test/schema.json"])
+        gin = ["--gin_file=gin/sgd/d3st.gin", f"--gin.DATA_DIR={data}"]
+        gin += ["--gin.TASK_FEATURE_LENGTHS={'inputs': 256, 'targets': 48}"]
+        decoding = [f"--gin.CHECKPOINT_PATH={model}", f"--gin.INFER_OUTPUT_DIR={out}"]
+        found["infer"] = (["infer", *gin, *decoding], test)
+        gin += [f"--gin.INITIAL_CHECKPOINT_PATH={model}", f"--gin.MODEL_DIR={out}"]
+        gin += ["--gin.TRAIN_STEPS=2", "--gin.BATCH_SIZE=2", "--gin.LENGTH_BUCKETS=(256,)"]
+        found["train"] = (["train", *gin], ["train/*"])
     return found
 
 
-def run(arguments: list[str]) -> str | None:
-    """Runs a command quietly, and gives its message if it refuses."""
+def run(arguments: list[str], out: Path | None = None) -> str | None:
+    """Runs a command quietly, with no earlier output, and gives its message if it refuses."""
+    if out and out.is_dir():
+        shutil.rmtree(out)
+    elif out:
+        out.unlink(missing_ok=True)
     with (
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()) as err,
@@ -97,18 +111,21 @@ def measure(size: dict[str, int], model: str | None) -> dict[str, tuple[float, .
     figures: dict[str, tuple[float, ...] | str] = {}
     with tempfile.TemporaryDirectory() as scratch:
         write_corpus(folder := Path(scratch), size)
+        out = folder / "out"
         for name, (arguments, patterns) in commands(folder, model).items():
-            if refusal := run(arguments):  # This first run also imports and compiles.
+            if refusal := run(arguments, out):  # This also imports and compiles.
                 figures[name] = refusal
                 continue
             start = time.process_time()
-            run(arguments)
+            run(arguments, out)
             seconds = time.process_time() - start
             tracemalloc.start()
-            run(arguments)
+            run(arguments, out)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            paths = [path for pattern in [*patterns, "out"] for path in folder.glob(pattern)]
+            paths = [
+                path for pattern in [*patterns, "out", "out/*"] for path in folder.glob(pattern)
+            ]
             figures[name] = (seconds, peak, sum(path.stat().st_size for path in paths))
     return figures
 
@@ -116,7 +133,7 @@ def measure(size: dict[str, int], model: str | None) -> dict[str, tuple[float, .
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--factor", type=int, default=10)
-    parser.add_argument("--model", help="a saved model, to measure `d3st track` too")
+    parser.add_argument("--model", help="a saved model, to measure track, infer and train too")
     args = parser.parse_args()
     usual = measure(USUAL, args.model)
     print("| Grown | Command | Time | Memory | Input and output |\n|---|---|--:|--:|--:|")
