@@ -64,8 +64,8 @@ def release_memory() -> None:
 def keep_freed_memory() -> None:
     """Has glibc reuse large blocks. It is best called before JAX has started its threads.
 
-    On a CPU, each step otherwise maps its working memory anew, and spends a sixth of its time
-    on page faults. With one shape of step, the peak is no higher for it.
+    On a CPU, each program otherwise maps its working memory anew, and spends a sixth to a quarter
+    of its time on page faults.
     """
     if platform.libc_ver()[0] == "glibc":
         arenas, mapped_blocks, trim_threshold = -8, -4, -1

@@ -106,7 +106,11 @@ class BaseTrainer(abc.ABC):
     def _step(
         self, state: TrainState, arrays: tuple[jax.Array, ...]
     ) -> tuple[TrainState, dict[str, jax.Array]]:
-        loss, grads = self._gradient(state, *arrays)
+        return self._update(state, *self._gradient(state, *arrays))
+
+    def _update(
+        self, state: TrainState, loss: jax.Array, grads: Params
+    ) -> tuple[TrainState, dict[str, jax.Array]]:
         updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
         figures = {
             "loss": loss,

@@ -23,7 +23,7 @@ from d3st_jax.families.t5.trainer import Objective, T5Trainer, summed_loss
 from d3st_jax.prompts.format import Legend
 from d3st_jax.training.mesh import Hardware, row_sharding
 from d3st_jax.training.optimizer import Adafactor
-from d3st_jax.training.runtime import tune_process
+from d3st_jax.training.runtime import keep_freed_memory, tune_process
 
 LENGTHS = Lengths()
 
@@ -45,6 +45,7 @@ def _batch(examples: list[list[list[int]]]) -> Batch:
 
 def train(job: Job) -> dict[str, Any]:
     """Trains with dropout and Adafactor, after one step of each shape, which compiles it."""
+    keep_freed_memory()
     model, hardware, mesh = _one_device(job)
     optimizer = Adafactor(learning_rate=1e-3, warmup_steps=20, decay_steps=500)
     trainer = T5Trainer(model.config, Objective(), optimizer, hardware, mesh)
@@ -85,6 +86,8 @@ def _request(frame: Job) -> Request:
 
 def decode(job: Job) -> dict[str, Any]:
     """Decodes each round, and then a tenth of all the frames and all of them at once."""
+    keep_freed_memory()
+    tune_process()
     decoder = _decoder(job, Search(**job["search"]))
     frames = [frame for frames in job["rounds"] for frame in frames]
 
@@ -111,6 +114,7 @@ def decode(job: Job) -> dict[str, Any]:
 
 def turns(job: Job) -> dict[str, Any]:
     """Decodes one frame at a time, as the live tracker does, drafting from the last output."""
+    tune_process(live=True)
     decoder = _decoder(job, Search(**job["search"]))
 
     def run(frames: list[Job]) -> list[list[int]]:
@@ -168,7 +172,6 @@ def machine(_: Job) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    tune_process()
     serve(
         {
             "machine": machine,

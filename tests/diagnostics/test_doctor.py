@@ -48,11 +48,13 @@ def test_this_machine_passes(doctor, monkeypatch):
     assert "FLOP utilisation" in printed and "a secret" not in str(report)
 
 
-def test_a_kernel_without_the_biass_gradient_fails(doctor, monkeypatch):
+def test_a_kernel_without_the_biass_gradient_fails(doctor, monkeypatch, request):
     def faulty(queries, seen, view):
         return layers.attend(queries, seen, view._replace(bias=jax.lax.stop_gradient(view.bias)))
 
     monkeypatch.setattr(layers, "attend_fused", faulty)
+    jax.clear_caches()  # A layer is traced once for all programs.
+    request.addfinalizer(jax.clear_caches)
     status, printed, report = doctor("fused attention")
     assert (status, report["passed"], "by 1.0e+00" in printed) == (1, False, True)
 

@@ -4,11 +4,13 @@ All of a step's masks are cut from one draw. A draw at each of the hundred place
 would take longer to compile than the rest of the network.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.training.activations import held
@@ -48,6 +50,11 @@ class StackMasks(NamedTuple):
         return self.layers[index] if self.layers else LayerMasks()
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _draw(key: jax.Array, rate: float, shape: tuple[int, int]) -> jax.Array:
+    return jnp.where(held(jax.random.bernoulli(key, 1 - rate, shape), "data"), 1 / (1 - rate), 0.0)
+
+
 class Dropout(NamedTuple):
     """A step's dropout."""
 
@@ -66,8 +73,10 @@ class Dropout(NamedTuple):
         shapes += config.num_encoder_layers * encoder + config.num_decoder_layers * decoder
 
         sizes = [math.prod(shape) for shape in shapes]
-        kept = held(jax.random.bernoulli(self.key, 1 - self.rate, (rows, sum(sizes))), "data")
-        pieces = jax.lax.split(jnp.where(kept, 1 / (1 - self.rate), 0.0), sizes, axis=1)
+        drawn = _draw(self.key, self.rate, (rows, sum(sizes)))
+        # Outside a program, JAX would compile each cut.
+        xp = jnp if isinstance(drawn, jax.core.Tracer) else np
+        pieces = xp.split(xp.asarray(drawn), np.cumsum(sizes[:-1]), axis=1)
         masks = (piece.reshape(rows, *shape) for piece, shape in zip(pieces, shapes, strict=True))
         ends = [next(masks) for _ in range(4)]
 

@@ -18,6 +18,9 @@ from d3st_jax.families.t5.dropout import Mask, drop
 from d3st_jax.training.activations import held, layout, parts, target_platform
 from d3st_jax.training.runtime import rounds_products
 
+# The collection of kernels that are stored as blocks of columns, [blocks, inputs, columns].
+BLOCKS = "blocks"
+
 _POSITION_BUCKETS = 32
 _MAX_DISTANCE = 128
 _MASKED = -1e9
@@ -183,6 +186,18 @@ def _project_backward(
 _project.defvjp(_project_forward, _project_backward)
 
 
+class _Dense(nn.Dense):
+    """Flax's, which takes its kernel from `BLOCKS` if it is there."""
+
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        if not self.has_variable(BLOCKS, "kernel"):
+            return super().__call__(inputs)
+        blocks: jax.Array = self.get_variable(BLOCKS, "kernel")
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        each = _product(jnp.broadcast_to(rows, (len(blocks), *rows.shape)), blocks, inputs.dtype)
+        return each.swapaxes(0, 1).reshape(*inputs.shape[:-1], -1)
+
+
 def dense(
     features: int, dtype: jnp.dtype, variance: float = 1.0, *, back: bool = False
 ) -> nn.Dense:
@@ -197,7 +212,7 @@ def dense(
         return held(projected, "data", None, after)
 
     initializer = nn.initializers.variance_scaling(variance, "fan_in", "normal")
-    return nn.Dense(
+    return _Dense(
         features, use_bias=False, dtype=dtype, kernel_init=initializer, dot_general=product
     )
 
@@ -328,6 +343,12 @@ class Attention(nn.Module):
         return self.out(mixed.swapaxes(1, 2).reshape(*x.shape[:2], -1))
 
 
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _gated(gate: jax.Array, x: jax.Array, mask: Mask) -> jax.Array:
+    """Its gradient is worked out from its inputs. Otherwise half a dozen arrays are kept for it."""
+    return drop(nn.gelu(gate) * x, mask)
+
+
 class Mlp(nn.Module):
     """The gated-GELU feed-forward block."""
 
@@ -341,4 +362,4 @@ class Mlp(nn.Module):
 
     def __call__(self, x: jax.Array, mask: Mask = None) -> jax.Array:
         """[B, Q, D] -> [B, Q, D]."""
-        return self.wo(drop(nn.gelu(self.wi_0(x)) * self.wi_1(x), mask))
+        return self.wo(_gated(self.wi_0(x), self.wi_1(x), mask))

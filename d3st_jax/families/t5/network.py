@@ -5,7 +5,8 @@ Token 0 is padding, and also what the decoder starts from.
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import flax.linen as nn
 import jax
@@ -15,12 +16,13 @@ from d3st_jax.errors import InputError
 from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5 import layers
 from d3st_jax.families.t5.config import T5Config
-from d3st_jax.families.t5.dropout import Dropout, LayerMasks, StackMasks, drop
+from d3st_jax.families.t5.dropout import Dropout, LayerMasks, Mask, StackMasks, drop
 from d3st_jax.families.t5.layers import KeysValues, View
 from d3st_jax.training.activations import held
 from d3st_jax.training.mesh import Hardware, compute_dtype
 
 Cache = tuple[KeysValues, ...]
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 class Memory(NamedTuple):
@@ -28,6 +30,27 @@ class Memory(NamedTuple):
 
     layers: Cache
     lengths: jax.Array
+
+
+def _shared(method: _Method) -> _Method:
+    """Makes a method one jitted function of its part's parameters, which all like layers share.
+
+    Within a larger program it is traced once and not once a layer. Outside one, it is also
+    compiled once, and only for the shapes of its own arguments.
+    """
+
+    @functools.partial(jax.jit, static_argnums=0)
+    @functools.wraps(method)
+    def program(part: nn.Module, variables: Any, *arrays: Any) -> Any:
+        return part.apply(variables, *arrays, method=method)
+
+    @functools.wraps(method)
+    def call(part: nn.Module, *arrays: Any) -> Any:
+        if part.is_initializing():
+            return method(part, *arrays)
+        return program(part.clone(name=None), part.variables, *arrays)
+
+    return cast(_Method, call)
 
 
 class _Part(nn.Module):
@@ -55,6 +78,7 @@ class _EncoderLayer(_Part):
         self.pre_mlp_layer_norm = layers.norm(self.dtype)
         self.mlp = layers.Mlp(self.config, self.dtype)
 
+    @_shared
     def __call__(self, x: jax.Array, view: View, masks: LayerMasks) -> jax.Array:
         normed = self.pre_attention_layer_norm(x)
         seen = self.attention.project(normed, masks.own_keys)
@@ -77,6 +101,34 @@ class _DecoderLayer(_Part):
         self.pre_mlp_layer_norm = layers.norm(self.dtype)
         self.mlp = layers.Mlp(self.config, self.dtype)
 
+    @_shared
+    def remember(self, encoded: jax.Array, mask: Mask) -> KeysValues:
+        return self.encoder_decoder_attention.project(encoded, mask)
+
+    @_shared
+    def _look_back(
+        self,
+        x: jax.Array,
+        view: View,
+        cache: KeysValues | None,
+        starts: jax.Array,
+        masks: tuple[Mask, Mask],
+    ) -> tuple[jax.Array, KeysValues | None]:
+        normed = self.pre_self_attention_layer_norm(x)
+        seen = self.self_attention.project(normed, masks[0])
+        if cache is not None:
+            seen = cache = jax.tree.map(lambda old, new: _write(old, new, starts), cache, seen)
+        return x + drop(self.self_attention(normed, seen, view), masks[1]), cache
+
+    @_shared
+    def _look_across(self, x: jax.Array, view: View, source: KeysValues, mask: Mask) -> jax.Array:
+        normed = self.pre_cross_attention_layer_norm(x)
+        return x + drop(self.encoder_decoder_attention(normed, source, view), mask)
+
+    @_shared
+    def _feed(self, x: jax.Array, hidden: Mask, after: Mask) -> jax.Array:
+        return x + drop(self.mlp(self.pre_mlp_layer_norm(x), hidden), after)
+
     def __call__(
         self,
         x: jax.Array,
@@ -85,15 +137,10 @@ class _DecoderLayer(_Part):
         cache: KeysValues | None,
         starts: jax.Array,
         masks: LayerMasks,
-    ) -> tuple[jax.Array, KeysValues]:
-        normed = self.pre_self_attention_layer_norm(x)
-        seen = self.self_attention.project(normed, masks.own_keys)
-        if cache is not None:
-            seen = jax.tree.map(lambda old, new: _write(old, new, starts), cache, seen)
-        x += drop(self.self_attention(normed, seen, views[0]), masks.after_self)
-        normed = self.pre_cross_attention_layer_norm(x)
-        x += drop(self.encoder_decoder_attention(normed, source, views[1]), masks.after_cross)
-        return x + drop(self.mlp(self.pre_mlp_layer_norm(x), masks.hidden), masks.after_mlp), seen
+    ) -> tuple[jax.Array, KeysValues | None]:
+        x, cache = self._look_back(x, views[0], cache, starts, (masks.own_keys, masks.after_self))
+        x = self._look_across(x, views[1], source, masks.after_cross)
+        return self._feed(x, masks.hidden, masks.after_mlp), cache
 
 
 class _Encoder(_Part):
@@ -103,11 +150,18 @@ class _Encoder(_Part):
         self.encoder_norm = layers.norm(self.dtype)
 
     def __call__(self, x: jax.Array, lengths: jax.Array, masks: StackMasks) -> jax.Array:
-        view = View(self.relpos_bias.square(x.shape[1], len(x)), lengths)
-        x = drop(x, masks.first)
+        x, bias = self._begin(x, masks.first)
         for i, layer in enumerate(self.layers):
-            x = layer(x, view, masks.layer(i))
-        return drop(self.encoder_norm(x), masks.last)
+            x = layer(x, View(bias, lengths), masks.layer(i))
+        return self._end(x, masks.last)
+
+    @_shared
+    def _begin(self, x: jax.Array, mask: Mask) -> tuple[jax.Array, jax.Array]:
+        return drop(x, mask), self.relpos_bias.square(x.shape[1], len(x))
+
+    @_shared
+    def _end(self, x: jax.Array, mask: Mask) -> jax.Array:
+        return drop(self.encoder_norm(x), mask)
 
 
 class _Decoder(_Part):
@@ -119,7 +173,7 @@ class _Decoder(_Part):
 
     def remember(self, encoded: jax.Array, masks: StackMasks) -> Cache:
         return tuple(
-            layer.encoder_decoder_attention.project(encoded, masks.layer(i).source_keys)
+            layer.remember(encoded, masks.layer(i).source_keys)
             for i, layer in enumerate(self.layers)
         )
 
@@ -132,18 +186,25 @@ class _Decoder(_Part):
         masks: StackMasks,
     ) -> tuple[jax.Array, Cache]:
         if cache is None:
-            bias = self.relpos_bias.square(x.shape[1], len(x))
+            x, bias = self._begin(x, masks.first)
         else:
             bias = self.relpos_bias.window(starts, x.shape[1], cache[0].keys.shape[2])
         views = View(bias=bias), View(lengths=memory.lengths)
-        x = drop(x, masks.first)
         updated = []
         for i, layer in enumerate(self.layers):
             x, seen = layer(
                 x, views, memory.layers[i], cache[i] if cache else None, starts, masks.layer(i)
             )
             updated.append(seen)
-        return self.logits_dense(drop(self.decoder_norm(x), masks.last)), tuple(updated)
+        return self._end(x, masks.last), tuple(updated)
+
+    @_shared
+    def _begin(self, x: jax.Array, mask: Mask) -> tuple[jax.Array, jax.Array]:
+        return drop(x, mask), self.relpos_bias.square(x.shape[1], len(x))
+
+    @_shared
+    def _end(self, x: jax.Array, mask: Mask) -> jax.Array:
+        return drop(self.decoder_norm(x), mask)
 
 
 class T5(_Part):
@@ -163,6 +224,7 @@ class T5(_Part):
         self.encoder = self._part(_Encoder)
         self.decoder = self._part(_Decoder)
 
+    @_shared
     def _embed(self, tokens: jax.Array) -> jax.Array:
         return held(self.token_embedder(tokens).astype(self.dtype), "data")
 
@@ -183,12 +245,23 @@ class T5(_Part):
 
         What the cache holds from `starts` onward is ignored, so a row can step back.
         """
-        return self.decoder(self._embed(tokens), memory, cache, starts, StackMasks())
+        features, cache = self.decoder(self._embed(tokens), memory, cache, starts, StackMasks())
+        return self.logits(features), cache
 
     def __call__(
         self, inputs: jax.Array, targets: jax.Array, dropout: Dropout | None = None
     ) -> jax.Array:
         """Predicts each target token from those before it: [B, S], [B, T] -> [B, T, V]."""
+        return self.logits(self.features(inputs, targets, dropout))
+
+    def logits(self, features: jax.Array) -> jax.Array:
+        """Scores the vocabulary: [B, T, D] -> [B, T, V]."""
+        return self.decoder.logits_dense(features)
+
+    def features(
+        self, inputs: jax.Array, targets: jax.Array, dropout: Dropout | None = None
+    ) -> jax.Array:
+        """Gives what `logits` takes for each target token: [B, S], [B, T] -> [B, T, D]."""
         shifted = jnp.pad(targets[:, :-1], ((0, 0), (1, 0)))
         encoder = decoder = StackMasks()
         if dropout and dropout.rate:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
 from d3st_jax.data.batches import Batch, padded
@@ -18,10 +19,15 @@ from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.dropout import Dropout
 from d3st_jax.families.t5.layers import cast_shards
-from d3st_jax.families.t5.network import network_for, param_shapes
+from d3st_jax.families.t5.network import T5, network_for, param_shapes
 from d3st_jax.training.mesh import Hardware, place_microbatches
 from d3st_jax.training.optimizer import Adafactor
 from d3st_jax.training.trainer import BaseTrainer, TrainState
+
+# On a CPU, the output head is compiled for multiples of this many tokens.
+_HEAD_TOKENS = 64
+# So few layers compile quickly as one program, which spares each step the Python between them.
+_FEW_LAYERS = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +51,24 @@ def summed_loss(logits: jax.Array, targets: jax.Array, z_loss: float) -> jax.Arr
     return jnp.sum(log_z - gold + z_loss * log_z**2, where=targets != PAD_ID)
 
 
+@functools.partial(jax.jit, donate_argnums=0)
+def _added(total: Any, part: Any) -> Any:
+    return jax.tree.map(jnp.add, total, part)
+
+
+@jax.jit
+def _taken(features: jax.Array, places: jax.Array) -> jax.Array:
+    return features.reshape(-1, features.shape[-1])[places]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _head_loss(
+    network: T5, z_loss: float, params: Params, features: jax.Array, targets: jax.Array
+) -> jax.Array:
+    logits: Any = network.apply({"params": params}, features, method=T5.logits)
+    return summed_loss(logits, targets, z_loss)
+
+
 class T5Trainer(BaseTrainer):
     """Trains T5 with Adafactor."""
 
@@ -61,6 +85,7 @@ class T5Trainer(BaseTrainer):
         self._adafactor = optimizer
         self._hardware = hardware
         super().__init__(param_shapes(config), optimizer.build(), hardware, mesh)
+        self._jitted_update = jax.jit(self._update, donate_argnums=0)
 
     def _rate(self, state: TrainState) -> jax.Array:
         return self._adafactor.rate(state.step)
@@ -78,6 +103,42 @@ class T5Trainer(BaseTrainer):
             place_microbatches(self.mesh, targets.reshape(count, rows, -1)),
         )
 
+    def step(
+        self, state: TrainState, *arrays: jax.Array
+    ) -> tuple[TrainState, dict[str, jax.Array]]:
+        """On one CPU device, runs the layers' shared programs in turn, and not one for them all.
+
+        A new shape then compiles in a fraction of the time, as it would in a scan over the layers,
+        but without a scan's copies of their parameters and activations.
+        """
+        config = self.network.config
+        is_shallow = config.num_encoder_layers + config.num_decoder_layers <= _FEW_LAYERS
+        if is_shallow or self.mesh.size > 1 or jax.default_backend() != "cpu":
+            return super().step(state, *arrays)
+        inputs, targets = map(np.asarray, arrays)
+        loss = functools.partial(self._loss_by_layer, tokens=int(np.count_nonzero(targets)))
+        with jax.default_matmul_precision(self._precision):
+            first, *others = zip(inputs, targets, self._keys(state, len(inputs)), strict=True)
+            total = jax.value_and_grad(loss)(state.params, *first)
+            for part in others:
+                total = _added(total, jax.value_and_grad(loss)(state.params, *part))
+            return self._jitted_update(state, *total)
+
+    def _keys(self, state: TrainState, count: int) -> jax.Array:
+        key = jax.random.fold_in(jax.random.key(self._objective.random_seed), state.step)
+        return jax.random.split(key, count)
+
+    def _loss_by_layer(
+        self, params: Params, inputs: np.ndarray, targets: np.ndarray, key: jax.Array, tokens: int
+    ) -> jax.Array:
+        """Is `_loss` outside any program, where the output head can skip most of the padding."""
+        dropout, network = Dropout(self._objective.dropout_rate, key), self.network
+        features = network.apply({"params": params}, inputs, targets, dropout, method=T5.features)
+        count = (np.count_nonzero(targets) // _HEAD_TOKENS + 1) * _HEAD_TOKENS
+        places = np.argsort(targets.ravel() == PAD_ID, stable=True)[None, :count]
+        scored = _taken(features, places), targets.ravel()[places]
+        return _head_loss(network, self._objective.z_loss, params, *scored) / tokens
+
     def _loss(
         self,
         params: Params,
@@ -94,8 +155,7 @@ class T5Trainer(BaseTrainer):
 
     def _gradient(self, state: TrainState, *arrays: jax.Array) -> tuple[jax.Array, Params]:
         inputs, targets = arrays
-        key = jax.random.fold_in(jax.random.key(self._objective.random_seed), state.step)
-        keys = jax.random.split(key, len(inputs))
+        keys = self._keys(state, len(inputs))
         one_part = functools.partial(
             jax.value_and_grad(self._loss), state.params, tokens=jnp.sum(targets != PAD_ID)
         )

@@ -25,6 +25,7 @@ from d3st_jax.prompts.rows import Row
 from d3st_jax.training.loop import Schedule
 from d3st_jax.training.mesh import Hardware, row_sharding
 from d3st_jax.training.optimizer import Adafactor
+from d3st_jax.training.runtime import keep_freed_memory
 
 
 def initial_model(settings: Settings) -> T5Model:
@@ -68,6 +69,7 @@ def training(
     open_source: Callable[[Tokenizer], Source] | None = None,
 ) -> Training:
     """Readies T5 for the examples, or for the source that `open_source` gives in their place."""
+    keep_freed_memory()
     hardware, search = settings.build(Hardware), settings.build(Search)
     objective, optimizer = settings.build(Objective), settings.build(Adafactor)
     mesh, model, lengths = hardware.mesh(), initial_model(settings), settings.lengths
@@ -124,6 +126,7 @@ def predictor(settings: Settings, *, live: bool) -> T5Predictor:
         model = open_model(name)
         params, sharding = model.load(), None
     else:
+        keep_freed_memory()
         model, mesh = open_checkpoint(settings, name), hardware.mesh()
         params = model.load(hardware.shardings(mesh, param_shapes(model.config)))
         sharding = row_sharding(mesh)

@@ -63,6 +63,8 @@ def test_gradients_equal_those_of_jaxs_own_attention_products_and_norms(params, 
     assert np.linalg.norm(halved - ours) < 0.1 * np.linalg.norm(ours)
     monkeypatch.setattr(layers, "_project", lambda x, kernel, _: x @ kernel)
     monkeypatch.setattr(layers, "_Norm", nn.RMSNorm)
+    monkeypatch.setattr(layers, "_gated", layers._gated.__wrapped__)
+    # No other test has this network, so its layers are traced anew.
     np.testing.assert_allclose(gradient(T5(CONFIG, fused_attention=True), params), ours, atol=1e-4)
 
 

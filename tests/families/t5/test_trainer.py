@@ -1,3 +1,4 @@
+import dataclasses
 import random
 
 import jax
@@ -76,6 +77,34 @@ def test_a_mesh_gives_one_devices_losses(initial, one_device, hardware, shard_sh
     losses, params = run(initial, Objective(), 4, **hardware)
     np.testing.assert_allclose(losses, one_device, atol=1e-4, rtol=0)
     assert params["encoder/layers_0/mlp/wi_0/kernel"].addressable_data(0).shape == shard_shape
+
+
+def test_a_step_by_layers_equals_the_whole_program_and_shares_its_parts(caplog):
+    deep = dataclasses.replace(CONFIG, num_encoder_layers=3, num_decoder_layers=2)
+    hardware, rng = Hardware(num_microbatches=2), np.random.default_rng(0)
+    mesh = hardware.mesh(jax.devices("cpu")[:1])
+    trainer = T5Trainer(deep, Objective(z_loss=1e-2), OPTIMIZER, hardware, mesh)
+    shapes = trainer.abstract_state.params
+    params = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(x.dtype), shapes)
+    ours, whole = (
+        trainer.start(jax.device_put(params, trainer.shardings.params)) for _ in range(2)
+    )
+    # Long enough padding that the output head skips some of it.
+    batches = [dataclasses.replace(batch, target_length=24) for batch in random_batches(7)]
+    for batch in batches[:2]:
+        arrays = trainer.place(batch)
+        ours, figures = trainer.step(ours, *arrays)
+        whole, expected = trainer.compiled(*arrays)(whole, arrays)
+        for name, figure in expected.items():
+            assert float(figures[name]) == pytest.approx(float(figure), rel=1e-4)
+    for name, array in flatten(whole.params).items():
+        np.testing.assert_allclose(flatten(ours.params)[name], array, atol=1e-4, err_msg=name)
+    if jax.default_backend() == "cpu":
+        with jax.log_compiles():
+            trainer.step(ours, *trainer.place(dataclasses.replace(batches[0], input_length=12)))
+        compiled = [line for line in caplog.messages if line.startswith("Compiling")]
+        assert sum("_look_across" in line for line in compiled) == 2  # Forward and backward.
+        assert not any("_look_back" in line or "_update" in line for line in compiled)
 
 
 def test_each_step_draws_its_own_dropout(initial):

@@ -1,20 +1,17 @@
 """Lays a network's kernels out for search, which reads all of the decoder's in every pass."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from d3st_jax.families.protocol import Params
-from d3st_jax.families.t5.layers import cast_kernels
+from d3st_jax.families.t5.layers import BLOCKS, cast_kernels
 from d3st_jax.families.t5.network import T5, Cache, Memory
 
-
-class _Transposed(NamedTuple):
-    array: jax.Array
-
-
-def _name(path: tuple[Any, ...]) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
+_BLOCK_WIDTH = 64
+# A product of hundreds of blocks, as the output head's would be, is slower than a plain one.
+_MOST_BLOCKS = 48
 
 
 def cast(params: Params, network: T5) -> Params:
@@ -23,26 +20,23 @@ def cast(params: Params, network: T5) -> Params:
 
 
 def for_few_tokens(params: Params) -> Params:
-    """Stores the decoder's kernels transposed, for `run_decoder` alone.
+    """Adds a copy of the decoder's kernels in blocks of columns, for `run_decoder` alone.
 
-    With a dozen tokens or so, XLA on a CPU spends most of a product repacking the kernel, and
-    does that a quarter faster from this layout.
+    With a dozen tokens or so, XLA on a CPU spends most of a product gathering such blocks.
     """
-
-    def one(path: tuple[Any, ...], array: jax.Array) -> Any:
-        return _Transposed(array.T) if _name(path).endswith("/kernel") else array
-
-    return params | {"decoder": jax.tree.map_with_path(one, params["decoder"])}
+    widths = range(_BLOCK_WIDTH, (_MOST_BLOCKS + 1) * _BLOCK_WIDTH, _BLOCK_WIDTH)
+    blocks = {
+        path: array.reshape(len(array), -1, _BLOCK_WIDTH).swapaxes(0, 1)
+        for path, array in flatten_dict({"decoder": params["decoder"]}).items()
+        if path[-1] == "kernel" and path[1].startswith("layers_") and array.shape[1] in widths
+    }
+    return params | {BLOCKS: unflatten_dict(blocks)}
 
 
 def run_decoder(
     network: T5, params: Params, tokens: jax.Array, memory: Memory, cache: Cache, starts: jax.Array
 ) -> tuple[jax.Array, Cache]:
-    """Applies `T5.decode`. Turning a kernel back is free: XLA folds that into its product."""
-    params = jax.tree.map(
-        lambda leaf: leaf.array.T if isinstance(leaf, _Transposed) else leaf,
-        params,
-        is_leaf=lambda node: isinstance(node, _Transposed),
-    )
-    result: Any = network.apply({"params": params}, tokens, memory, cache, starts, method=T5.decode)
+    """Applies `T5.decode`."""
+    variables = {"params": params, BLOCKS: params.get(BLOCKS, {})}
+    result: Any = network.apply(variables, tokens, memory, cache, starts, method=T5.decode)
     return result

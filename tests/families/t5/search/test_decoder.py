@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import random
 
 import jax
@@ -8,7 +9,9 @@ import pytest
 
 from d3st_jax.data.tokens import Lengths
 from d3st_jax.data.vocabulary import EOS_ID
+from d3st_jax.families.t5.layers import BLOCKS
 from d3st_jax.families.t5.network import T5, param_shapes, random_params
+from d3st_jax.families.t5.search import kernels
 from d3st_jax.families.t5.search.decoder import Decoder
 from d3st_jax.families.t5.search.records import Request, Search
 from d3st_jax.training.mesh import Hardware, row_sharding
@@ -67,6 +70,17 @@ def test_long_inputs_join_rows_under_way_and_long_outputs_get_a_second_try(model
     assert max(map(len, expected)) == 140
     search = decoder(model, params, Lengths(inputs=140, targets=140))
     assert tokens(search.decode([Request(row) for row in rows])) == expected
+
+
+def test_a_lone_input_gives_the_same_from_kernels_in_blocks(model):
+    config = dataclasses.replace(model.config, emb_dim=128, mlp_dim=192)
+    rng, inputs = np.random.default_rng(0), [[7, 50, 21, EOS_ID]]
+    params = jax.tree.map(lambda x: jnp.float32(rng.normal(0, 0.2, x.shape)), param_shapes(config))
+    blocks = kernels.for_few_tokens(params)[BLOCKS]["decoder"]["layers_0"]["mlp"]
+    assert blocks["wi_0"]["kernel"].shape == (3, 128, 64)
+    (output,) = Decoder(T5(config), params, Lengths(inputs=8, targets=6)).decode([Request(*inputs)])
+    (reference,) = log_probs_of(T5(config), params, inputs, [output.tokens])
+    np.testing.assert_allclose(output.log_probs, reference, atol=1e-4)
 
 
 @pytest.mark.parametrize("partitions", [1, 2])
