@@ -119,10 +119,23 @@ def _with_span(found: Guess, starts: np.ndarray, chances: np.ndarray, seen: Seen
         return found
     value = max(totals, key=totals.__getitem__)
     first, last = spans[value]
+    turn = int(seen.tokens["turn"][first])
+    text = seen.turns[turn].utterance
+    begin, end = _balanced(text, int(seen.tokens["begin"][first]), int(seen.tokens["end"][last]))
     return found._replace(
-        value=span_text(seen.tokens, spans[value], seen.turns),
+        value=text[begin:end],
         probability=totals[value],
         readable=min(found.readable, seen.readable(slice(first, last + 1))),
-        turn=int(seen.tokens["turn"][first]),
-        span=(int(seen.tokens["begin"][first]), int(seen.tokens["end"][last])),
+        turn=turn,
+        span=(begin, end),
     )
+
+
+def _balanced(text: str, begin: int, end: int) -> tuple[int, int]:
+    """Takes in a bracket just outside a span, if its partner is inside."""
+    unclosed = text.count("(", begin, end) - text.count(")", begin, end)
+    if unclosed < 0 and text[begin - 1 : begin] == "(":
+        return begin - 1, end
+    if unclosed > 0 and text[end : end + 1] == ")":
+        return begin, end + 1
+    return begin, end

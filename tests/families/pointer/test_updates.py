@@ -5,7 +5,7 @@ import pytest
 
 from d3st_jax.dialogue.records import USER, State, Turn
 from d3st_jax.families.pointer.calibration import Calibration, Scaling
-from d3st_jax.families.pointer.guesses import Guess, Seen, _with_span
+from d3st_jax.families.pointer.guesses import Guess, Seen, _balanced, _with_span
 from d3st_jax.families.pointer.items import Item, Phrase, Role
 from d3st_jax.families.pointer.text import Finder
 from d3st_jax.families.pointer.updates import addressed, updated
@@ -78,6 +78,20 @@ def test_a_value_that_was_said_twice_has_the_probability_of_both_spans(tiny_voca
     chances[range(3), lasts - firsts] = 0.4, 0.35, 0.25
     found = _with_span(Guess(CITY, 0, 1), firsts, chances, Seen(turns, tokens, None, 99, 2))
     assert (found.value, found.span, found.probability) == ("City", (0, 4), pytest.approx(0.6))
+
+
+@pytest.mark.parametrize(
+    ("text", "pointed", "expected"),
+    [
+        ("ring (020) 7946", "020) 7946", "(020) 7946"),
+        ("open plan (old).", "plan (old", "plan (old)"),
+        ("the city (Perth) is", "Perth", "Perth"),
+        ("a) hotel (", "a) hotel", "a) hotel"),
+    ],
+)
+def test_a_value_takes_the_partner_of_a_bracket_in_it(text, pointed, expected):
+    begin, end = _balanced(text, text.index(pointed), text.index(pointed) + len(pointed))
+    assert text[begin:end] == expected
 
 
 @pytest.mark.parametrize(("values", "intents"), [(0.9, 0.3), (0.3, 0.9)])
