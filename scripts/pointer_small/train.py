@@ -20,25 +20,45 @@ BASE = "google/flan-t5-small"
 
 
 class Stage(NamedTuple):
-    """A later stage, with the flags for a corpus that fills about as many rows as it has steps."""
+    """A later stage, with the flags for a corpus that fills about as many rows as it trains on."""
 
     steps: int
     learning_rate: float
     flags: str
+    batch_size: int = 1
+    rate_falls: bool = True
 
 
+# The written files that came after stage 4.
+_LATER_FILES = (
+    "browse changes civic desks edges home meanings office requests retail switches trades twins "
+    "unsaid"
+)
 LATER_STAGES = {
     2: Stage(
         2200,
         3e-3,
         "--dialogues=8500 --written=0.7 --invented=0.06 --multiwoz=0.07 "
-        "--without functions journeys spoken worded",
+        f"--without functions journeys spoken worded {_LATER_FILES}",
     ),
-    3: Stage(3000, 3e-3, "--dialogues=13000 --written=0.81 --invented=0.03 --multiwoz=0.065"),
+    3: Stage(
+        3000,
+        3e-3,
+        "--dialogues=13000 --written=0.81 --invented=0.03 --multiwoz=0.065 "
+        f"--without {_LATER_FILES}",
+    ),
     4: Stage(
         5400,
         3e-3,
-        "--dialogues=18500 --written=0.725 --invented=0.025 --multiwoz=0.11 --afterthoughts=0.25",
+        "--dialogues=18500 --written=0.725 --invented=0.025 --multiwoz=0.11 --afterthoughts=0.25 "
+        f"--without {_LATER_FILES}",
+    ),
+    5: Stage(
+        3400,
+        3e-3,
+        "--dialogues=24000 --written=0.75 --invented=0.02 --multiwoz=0.11 --afterthoughts=0.15",
+        batch_size=2,
+        rate_falls=False,
     ),
 }
 
@@ -65,6 +85,8 @@ def main() -> None:
             "INITIAL_CHECKPOINT_PATH": args.work / f"stage_{args.stage - 1}.safetensors",
             "POINTER_LENGTHS": {"dialogue": 512, "schema": 448, "queries": 224},
             "TRAIN_STEPS": stage.steps,
+            "BATCH_SIZE": stage.batch_size,
+            "DECAY_STEPS": stage.steps if stage.rate_falls else None,
             "EVAL_PERIOD": stage.steps,
             "EVALUATOR_NUM_EXAMPLES": None,
             "LEARNING_RATE": stage.learning_rate,

@@ -26,7 +26,7 @@ from d3st_jax.data.task_table import get_task
 from d3st_jax.dialogue.corpora import open_corpus
 from d3st_jax.dialogue.records import Dialogue, Frame, Service, Split, Turn
 from d3st_jax.errors import InputError
-from d3st_jax.families.pointer.dialogues import labelled_dialogues
+from d3st_jax.families.pointer.dialogues import MOST_SERVICES, labelled_dialogues
 from d3st_jax.files import check_free, new_folder
 
 MOST_COPIES = 100
@@ -191,12 +191,13 @@ def write_corpus(
 
 
 def _dev(sgd: Split, kits: Sequence[Kit]) -> tuple[list[Service], list[Dialogue]]:
-    """Gives the same dev split whatever the seed and the shares."""
+    """Gives the same dev split whatever the seed and the shares, and one that fits a tracker."""
     rng, services = random.Random("dev"), [*sgd.services.values(), SMALL_TALK]
     dialogues = rng.sample(sgd.dialogues, min(_DEV_DIALOGUES, len(sgd.dialogues)))
     for number, kit in enumerate(kits, start=1_000_000):
         tools, own = written_copy(kit, number, SMALL_TALK, _PLAIN, rng)
-        services, dialogues = services + tools, dialogues + own
+        if len(services) + len(tools) <= MOST_SERVICES:
+            services, dialogues = services + tools, dialogues + own
     return services, dialogues
 
 
