@@ -60,7 +60,7 @@ def calibration(examples: Examples, model: str) -> None:
     tune_process()
     opened = open_pointer(model)
     network = JaxNetwork(Pointer(opened.description.size), opened.load())
-    reader = Reader(network, opened.embedding, opened.description.window)
+    reader = Reader(network, opened.embedding, opened.description)
     answers = collections.defaultdict(list)
     for frame, state in predict(reader, opened.description.calibration, examples):
         for slot, evidence in state.evidence.items():

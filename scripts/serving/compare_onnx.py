@@ -26,7 +26,7 @@ from d3st_jax.training.runtime import tune_process
 def _in_jax(name: str) -> PointerPredictor:
     model = open_pointer(name)
     network = JaxNetwork(Pointer(model.description.size), model.load())
-    reader = Reader(network, model.embedding, model.description.window)
+    reader = Reader(network, model.embedding, model.description)
     return PointerPredictor(reader, model.description.calibration)
 
 

@@ -7,6 +7,7 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from d3st_jax.dialogue.records import DONTCARE, Turn
@@ -21,8 +22,16 @@ from d3st_jax.families.pointer.text import Finder, Span, span_text, squashed
 # The likeliest starts that are given ends, and the likeliest of those spans that are compared.
 _STARTS = 6
 _SPANS = 12
-# A slot has no value once `EMPTY` is this likely. On dev, unseen slots were missed at 0.5.
-_EMPTY = 0.6
+
+
+class Thresholds(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The probabilities of `EMPTY` from which a slot has no value, by the kind of slot.
+
+    The defaults suit a briefly trained pointer, which misses unseen slots at 0.5.
+    """
+
+    text: float = 0.6
+    option: float = 0.6
 
 
 class Guess(NamedTuple):
@@ -65,7 +74,12 @@ class Seen(NamedTuple):
 
 
 def guess(
-    queries: Queries, features: np.ndarray, seen: Seen, bank: Bank, cues: Cues
+    queries: Queries,
+    features: np.ndarray,
+    seen: Seen,
+    bank: Bank,
+    cues: Cues,
+    thresholds: Thresholds,
 ) -> list[Guess]:
     """Reads the queries' features [Q, F]."""
     count, tokens = len(bank.means), seen.tokens
@@ -82,12 +96,13 @@ def guess(
         stop: seen.readable((tokens["stop"] == stop) & tokens["is_user"])
         for stop in set(queries.stops.tolist())
     }
+    empty_from = {Role.TEXT: thresholds.text, Role.CHOICE: thresholds.option}
     guesses = []
     for q, item in enumerate(queries.items):
         found = Guess(item, float(said.yes[q]), readable[queries.stops[q]], float(said.change[q]))
         empty, dontcare = outcomes[q, :FIRST_TOKEN].tolist()
         filled = 1 - empty - dontcare
-        if item.role not in (Role.TEXT, Role.CHOICE) or empty >= _EMPTY:
+        if item.role not in empty_from or empty >= empty_from[item.role]:
             pass
         elif dontcare >= filled:
             found = found._replace(value=DONTCARE, probability=dontcare)

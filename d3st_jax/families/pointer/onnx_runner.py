@@ -150,4 +150,4 @@ def open_exported(name: str | Path) -> PointerPredictor:
             raise InputError(f"{folder / file} is damaged, or another model's. Copy it again.")
     description, embedding = read_own(folder)
     network = OnnxNetwork(folder / GRAPH_FILE, description.size)
-    return PointerPredictor(Reader(network, embedding, description.window), description.calibration)
+    return PointerPredictor(Reader(network, embedding, description), description.calibration)

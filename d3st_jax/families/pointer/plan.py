@@ -23,6 +23,7 @@ from d3st_jax.families.pointer.memory import Encoded
 from d3st_jax.families.pointer.network import Layer, Pointer, param_shapes
 from d3st_jax.families.pointer.reader import Reader
 from d3st_jax.families.pointer.rows import RowWriter
+from d3st_jax.families.pointer.saved import Description
 from d3st_jax.families.pointer.text import Tokenizer
 from d3st_jax.families.pointer.trainer import Adam, PointerTrainer
 from d3st_jax.families.t5.config import T5Config
@@ -46,7 +47,7 @@ def programs(settings: Settings, hardware: Hardware, mesh: Mesh) -> Programs:
     parts = hardware.microbatches(mesh, settings["BATCH_SIZE"], len(row.roles))
     batch = tuple(_described(leaf, *parts) for leaf in jax.tree.leaves(row))
     recorder = _Recorder(network)
-    reader = Reader(recorder, embedding, lengths.dialogue)
+    reader = Reader(recorder, embedding, Description(size=config, window=lengths.dialogue))
     reader.warm_up([((), (worded(writer, "taxi"),))], queries=1)
     return Programs(
         trainer=PointerTrainer(network, settings.build(Adam), hardware, mesh),

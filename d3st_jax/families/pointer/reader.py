@@ -16,6 +16,7 @@ from d3st_jax.families.pointer.guesses import Guess, Seen, guess
 from d3st_jax.families.pointer.items import Phrase, Questions, Sheet, phrases_of
 from d3st_jax.families.pointer.memory import Bank, Encoded, Network, Window
 from d3st_jax.families.pointer.recent import Recent
+from d3st_jax.families.pointer.saved import Description
 from d3st_jax.families.pointer.sight import Asked, Queries
 from d3st_jax.families.pointer.text import LONGEST_EXCHANGE, joined
 
@@ -51,9 +52,10 @@ class Reader:
         bank: Gives the phrases for some services' topics, and for all of some services' items.
     """
 
-    def __init__(self, network: Network, embedding: Embedding, window: int) -> None:
-        self.network, self.embedding, self.window = network, embedding, window
-        full = window + LONGEST_EXCHANGE
+    def __init__(self, network: Network, embedding: Embedding, description: Description) -> None:
+        self.network, self.embedding, self.window = network, embedding, description.window
+        self._thresholds = description.thresholds
+        full = self.window + LONGEST_EXCHANGE
         self.window_sizes = (full // 2, full)
         self.bank = Recent(self._bank, lambda bank: len(bank.encoded), _KEPT_IN_BANKS)
         self._topic = Recent(self._encode, _tokens, _KEPT_TOKENS)
@@ -124,7 +126,8 @@ class Reader:
             old = window.encoded.features[: len(window.tokens)]
             unknown = self.embedding.tokenizer.vocabulary.unknown_id
             seen = Seen(turns, tokens, np.concatenate([old, said.features]), self.window, unknown)
-            guesses = iter(guess(queries, encoded.features[asked], seen, bank, cues))
+            features = encoded.features[asked]
+            guesses = iter(guess(queries, features, seen, bank, cues, self._thresholds))
         if count:
             window = window.extended(new, said, self.network, self.window_sizes, self.window)
         return window, [[next(guesses) for _ in frame.items] for frame in frames]

@@ -9,6 +9,7 @@ from d3st_jax.data.vocabulary import VOCABULARY_FILE, Vocabulary
 from d3st_jax.errors import InputError
 from d3st_jax.families.pointer.calibration import Calibration
 from d3st_jax.families.pointer.embedding import Embedding
+from d3st_jax.families.pointer.guesses import Thresholds
 from d3st_jax.families.pointer.text import Tokenizer
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.files import parse_versioned, read_text, write_json
@@ -32,6 +33,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     window: int
     lower_case: bool = False
     calibration: Calibration = Calibration()
+    thresholds: Thresholds = Thresholds()
 
 
 def write_own(folder: Path, description: Description, embedding: Embedding) -> None:

@@ -87,7 +87,7 @@ class _Validator:
         everywhere = NamedSharding(self._trainer.mesh, PartitionSpec())
         whole = jax.tree.map(lambda x: x.addressable_data(0), jax.device_put(params, everywhere))
         network = JaxNetwork(self._trainer.network, whole)
-        reader = Reader(network, self._embedding, self._description.window)
+        reader = Reader(network, self._embedding, self._description)
         for frame, state in predict(reader, Calibration(), dev, "validating"):
             self._answers.append((state, frame.state))
             yield as_row(dev.writer, frame, state)
@@ -132,5 +132,5 @@ def predictor(settings: Settings) -> PointerPredictor:
     """Loads CHECKPOINT_PATH onto one device. Its size and window are its own."""
     model = open_pointer(settings.get("CHECKPOINT_PATH", str))
     network = Pointer(model.description.size, compute_dtype(settings.build(Hardware).dtype))
-    reader = Reader(JaxNetwork(network, model.load()), model.embedding, model.description.window)
+    reader = Reader(JaxNetwork(network, model.load()), model.embedding, model.description)
     return PointerPredictor(reader, model.description.calibration)

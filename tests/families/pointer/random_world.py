@@ -18,6 +18,7 @@ from d3st_jax.families.pointer.network import Pointer, param_shapes
 from d3st_jax.families.pointer.predict import PointerPredictor
 from d3st_jax.families.pointer.reader import Reader
 from d3st_jax.families.pointer.runner import JaxNetwork
+from d3st_jax.families.pointer.saved import Description
 from d3st_jax.families.pointer.text import Tokenizer
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.tracking.tracker import Tracker
@@ -104,9 +105,10 @@ class Unrun(Watched):
         return encoded
 
 
-def predictor(vocabulary_file, seed=0, network=Watched):
+def predictor(vocabulary_file, seed=0, network=Watched, **described):
+    description = Description(size=CONFIG, window=WINDOW, **described)
     return PointerPredictor(
-        Reader(network(seed), embedding(vocabulary_file), WINDOW), Calibration()
+        Reader(network(seed), embedding(vocabulary_file), description), Calibration()
     )
 
 

@@ -14,6 +14,7 @@ from d3st_jax.errors import InputError
 from d3st_jax.families.pointer import reader, updates
 from d3st_jax.families.pointer.dialogues import MOST_ITEMS, MOST_SERVICES, Labelled
 from d3st_jax.families.pointer.dialogues import checked_questions as questions_of
+from d3st_jax.families.pointer.guesses import Thresholds
 from d3st_jax.families.pointer.predict import dialogue_states
 from d3st_jax.families.pointer.text import LONGEST_EXCHANGE
 from d3st_jax.families.states import ServiceState
@@ -34,6 +35,20 @@ def names(services):
 
 def is_word_character(text, position):
     return 0 <= position < len(text) and unicodedata.category(text[position])[0] in "LNM"
+
+
+@pytest.mark.parametrize(("kind", "other_is_categorical"), [("text", True), ("option", False)])
+def test_a_threshold_of_zero_empties_its_kind_of_slot(tiny_vocabulary, kind, other_is_categorical):
+    services = world.services(0)
+    model = world.predictor(tiny_vocabulary, thresholds=Thresholds(**{kind: 0.0}))
+    states = follow(world.tracker(model, services).conversation(), world.turns(0), names(services))
+    filled = {
+        slot.is_categorical
+        for service in services
+        for slot in service.slots
+        if any(slot.name in each[service.name].slot_values for each in states)
+    }
+    assert filled == {other_is_categorical}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
