@@ -60,6 +60,12 @@ LATER_STAGES = {
         batch_size=2,
         rate_falls=False,
     ),
+    6: Stage(
+        2900,
+        2.5e-3,
+        "--dialogues=25000 --written=0.795 --invented=0.015 --multiwoz=0.088 --afterthoughts=0.15",
+        batch_size=2,
+    ),
 }
 
 
