@@ -26,7 +26,6 @@ class Stage(NamedTuple):
     learning_rate: float
     flags: str
     batch_size: int = 1
-    rate_falls: bool = True
 
 
 # The written files that came after stage 4.
@@ -54,16 +53,9 @@ LATER_STAGES = {
         f"--without {_LATER_FILES}",
     ),
     5: Stage(
-        3400,
+        3100,
         3e-3,
         "--dialogues=24000 --written=0.75 --invented=0.02 --multiwoz=0.11 --afterthoughts=0.15",
-        batch_size=2,
-        rate_falls=False,
-    ),
-    6: Stage(
-        2900,
-        2.5e-3,
-        "--dialogues=25000 --written=0.795 --invented=0.015 --multiwoz=0.088 --afterthoughts=0.15",
         batch_size=2,
     ),
 }
@@ -92,7 +84,7 @@ def main() -> None:
             "POINTER_LENGTHS": {"dialogue": 512, "schema": 448, "queries": 224},
             "TRAIN_STEPS": stage.steps,
             "BATCH_SIZE": stage.batch_size,
-            "DECAY_STEPS": stage.steps if stage.rate_falls else None,
+            "DECAY_STEPS": stage.steps,
             "EVAL_PERIOD": stage.steps,
             "EVALUATOR_NUM_EXAMPLES": None,
             "LEARNING_RATE": stage.learning_rate,
