@@ -12,7 +12,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 import d3st_jax
+from d3st_jax.families.pointer.guesses import Thresholds
 from d3st_jax.families.pointer.packed import write_packed
 from d3st_jax.families.pointer.store import open_pointer
 
@@ -26,6 +29,7 @@ class Stage(NamedTuple):
     learning_rate: float
     flags: str
     batch_size: int = 1
+    thresholds: Thresholds = Thresholds()
 
 
 # The written files that came after stage 4.
@@ -57,6 +61,8 @@ LATER_STAGES = {
         3e-3,
         "--dialogues=24000 --written=0.75 --invented=0.02 --multiwoz=0.11 --afterthoughts=0.15",
         batch_size=2,
+        # The best mean JGA on the dev splits of SGD, MultiWOZ and the written conversations.
+        thresholds=Thresholds(text=0.55, option=0.4),
     ),
 }
 
@@ -95,7 +101,9 @@ def main() -> None:
         sys.exit("The stage was stopped. Run the same command to resume it.")
     model, packed = open_pointer(run.folder), args.work / f"stage_{args.stage}.safetensors"
     assert model.weights
-    write_packed(packed, run.card, model.description, model.embedding, model.weights, BASE)
+    thresholds = stage.thresholds if stage else Thresholds()
+    description = msgspec.structs.replace(model.description, thresholds=thresholds)
+    write_packed(packed, run.card, description, model.embedding, model.weights, BASE)
     print(packed)
 
 
