@@ -36,7 +36,7 @@ def plot() -> None:
         own = [(row[1], float(row[2]), float(row[3].split()[0])) for row in rows if row[0] == kind]
         axes.plot(*list(zip(*own, strict=True))[1:], marker="o", label=kind)
         for name, *point in own:
-            axes.annotate(name, point, (10, -14), textcoords="offset points", ha="center", size=8)
+            axes.annotate(name, point, (20, -14), textcoords="offset points", ha="center", size=8)
     axes.set(xlabel="Minutes of one CPU core", ylabel="Joint goal accuracy on SGD's test split, %")
     axes.set(xlim=(0, 1.12 * axes.get_xlim()[1]), ylim=(0, 100))
     axes.spines[["top", "right"]].set_visible(False)
