@@ -45,8 +45,8 @@ def macros(tiny_sgd, tiny_vocabulary):
         "LOWER_CASE": True,
         "BATCH_SIZE": 3,
         "LEARNING_RATE": 0.02,
-        "TRAIN_STEPS": 80,
-        "DECAY_STEPS": 80,
+        "TRAIN_STEPS": 200,
+        "DECAY_STEPS": 200,
     }
 
 
@@ -182,7 +182,7 @@ def test_it_learns_its_training_split_and_is_calibrated_on_dev(run):
     assert figures["joint_goal_accuracy"] > 0.9
     assert figures["active_intent_accuracy"] > 0.9
     assert figures["requested_slots_f1"] > 0.9
-    assert read_own(run / "checkpoint_80")[0].calibration.values.fitted_on > 0
+    assert read_own(run / "checkpoint_200")[0].calibration.values.fitted_on > 0
 
 
 def test_it_learns_which_service_a_turn_is_about(run):
@@ -253,7 +253,7 @@ def test_a_mistake_is_refused_before_anything_is_written(macros, tmp_path, chang
     ],
 )
 def test_a_damaged_model_is_refused(run, tmp_path, name, text, message):
-    model = shutil.copytree(run / "checkpoint_80", tmp_path / "model")
+    model = shutil.copytree(run / "checkpoint_200", tmp_path / "model")
     (model / name).write_text(text)
     with pytest.raises(InputError, match=message):
         open_pointer(model)
