@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="decides indices, letters and KSTs (default: 0)")
     add("--epoch", type=int, default=0, help="the epoch whose training draws to write (default: 0)")
     add("--accumulate_slots", action="store_true", help="never drop a slot from the targets")
+    add("--one_spelling", action="store_true", help="train on a value's latest spelling alone")
     flags.add_import_module(parser)
     add = parser.add_argument_group("KSTs").add_argument
     add("--kst_table", metavar="FILE", help="a table, or the folder of Coca's mined schemas")
@@ -82,6 +83,7 @@ def _task(args: argparse.Namespace, kind: str, *, training: bool) -> Task:
         prompts=args.prompts,
         seed=args.seed,
         accumulate_slots=args.accumulate_slots,
+        one_spelling=args.one_spelling,
         kst_extraction=args.kst_extraction,
         keep_confirmations=args.keep_confirmations,
         ksts_from_scored_split=args.ksts_from_scored_split,

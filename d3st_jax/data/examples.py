@@ -198,6 +198,7 @@ def _writer(
         variant=variant,
         original_names={new.name: old.name for old, new in pairs},
         recipe=recipe,
+        one_spelling=task.one_spelling,
     )
 
 

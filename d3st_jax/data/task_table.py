@@ -15,6 +15,7 @@ from d3st_jax.prompts.ksts.extraction import EXTRACTION_RULES
 _SWITCHES = (
     "redraw",
     "accumulate_slots",
+    "one_spelling",
     "keep_confirmations",
     "ksts_from_scored_split",
     "active_domains_only",
@@ -33,6 +34,8 @@ class Task:
         decode_prompts: The format for testing. None means the one that `prompts` names for it.
         redraw: Whether each epoch draws new indices, letters and KSTs.
         accumulate_slots: Whether a slot stays in the targets once the labels have dropped it.
+        one_spelling: Whether a training target has only the spelling of each value that was said
+            last. Otherwise it has all that the labels accept.
         idle_examples: The share of training turns that give one more example, with the empty
             state, for a service that the turn is not about.
         kst_extraction: The rule that cuts a KST from its turn: `question` or `reference`.
@@ -59,6 +62,7 @@ class Task:
     seed: int = 0
     redraw: bool = True
     accumulate_slots: bool = False
+    one_spelling: bool = False
     idle_examples: float = 0.0
     kst_extraction: str = "question"
     keep_confirmations: bool = False

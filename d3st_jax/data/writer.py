@@ -13,7 +13,7 @@ from d3st_jax.errors import check_choice
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.format import Ksts, Legend, Prompt
 from d3st_jax.prompts.rows import ROW_VERSION, Row
-from d3st_jax.prompts.text import format_turn
+from d3st_jax.prompts.text import format_phrase, format_turn
 
 _NO_KSTS = Ksts()
 _MOST_KEPT_PROMPTS = 2**14
@@ -119,6 +119,7 @@ class ExampleWriter:
         original_names: A variant's service names mapped to the original's. Decoding draws use the
             latter, so that variants differ in their wording alone.
         fixed_order: Whether every dialogue gets the same decoding draws, whatever its id.
+        one_spelling: Whether training targets have only each value's latest spelling.
     """
 
     services: Mapping[str, Service]
@@ -130,6 +131,7 @@ class ExampleWriter:
     original_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     recipe: dict[str, str] = dataclasses.field(default_factory=dict)
     fixed_order: bool = False
+    one_spelling: bool = False
     _narrowed: dict[tuple[str, frozenset[str] | None], Service] = dataclasses.field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -163,7 +165,9 @@ class ExampleWriter:
         """Writes an example with draws of its own. `draw` is an epoch or any other number."""
         example_id = _frame_id(frame) + (f"/{part}" if self.examples_per_frame > 1 else "")
         prompt = self._prompt(frame, f"{self.seed}/{draw}/{example_id}", part)
-        return self._example(example_id, frame, prompt)
+        return self._example(
+            example_id, _as_last_said(frame) if self.one_spelling else frame, prompt
+        )
 
     def for_decoding(self, frame: UserFrame) -> Example:
         """Writes an example with the draws that its dialogue keeps for its service."""
@@ -234,6 +238,19 @@ def _with_questions(ksts: Ksts, service: Service) -> Ksts:
     slots = {s.name: s.example_questions for s in service.slots if s.example_questions}
     intents = {i.name: i.example_questions for i in service.intents if i.example_questions}
     return Ksts({**ksts.slots, **slots}, {**ksts.intents, **intents}, ksts.demonstrations)
+
+
+def _as_last_said(frame: UserFrame) -> UserFrame:
+    """Keeps the spelling of each value that was said last, or else the longest."""
+    said = " ".join(frame.context)
+
+    def lateness(spelling: str) -> tuple[int, int]:
+        start = said.rfind(written := format_phrase(spelling))
+        return (start + len(written) if start >= 0 else -1), len(written)
+
+    values = {s: tuple(sorted(v, key=lateness)[-1:]) for s, v in frame.state.slot_values.items()}
+    state = msgspec.structs.replace(frame.state, slot_values=values)
+    return msgspec.structs.replace(frame, state=state)
 
 
 def _frame_id(frame: UserFrame) -> str:

@@ -46,6 +46,7 @@ class Schedule:
         eval_period: Steps between checkpoints, each of which is validated.
         patience: Stops after this many validations without a better JGA. None never does.
         length_buckets: The lengths that a batch may be padded to. Each pair in use compiles once.
+        keep_checkpoints: Whether to keep them all, and not only the latest and the best.
     """
 
     train_steps: int
@@ -54,6 +55,7 @@ class Schedule:
     patience: int | None = 3
     random_seed: int = 0
     length_buckets: tuple[int, ...] = LENGTH_BUCKETS
+    keep_checkpoints: bool = False
 
     def __post_init__(self) -> None:
         for name in ("train_steps", "batch_size", "eval_period", "patience"):
@@ -131,14 +133,14 @@ def train(
             if validate and is_owed(card):
                 card = monitor.validated(card, validate(state.params))
                 state = trainer.validated(state, card.validations)
-                amend_checkpoint(run, training.save, card)
+                amend_checkpoint(run, training.save, card, keep_all=schedule.keep_checkpoints)
             if (ending := schedule.ending(card)) or stop:
                 return Outcome(ending or "terminated", card)
             state, step, stop = _steps(
                 trainer, state, card.step, schedule, feed, monitor, terminated
             )
             card = msgspec.structs.replace(card, step=step)
-            save_checkpoint(run, state, training.save, card)
+            save_checkpoint(run, state, training.save, card, keep_all=schedule.keep_checkpoints)
 
 
 def placed_batches(

@@ -135,9 +135,14 @@ def write_model(
 
 
 def save_checkpoint(
-    run: Path, state: TrainState, save_own: Callable[[Path], None], card: ModelCard
+    run: Path,
+    state: TrainState,
+    save_own: Callable[[Path], None],
+    card: ModelCard,
+    *,
+    keep_all: bool = False,
 ) -> None:
-    """Writes `checkpoint_N`, and only then removes all but it and the best."""
+    """Writes `checkpoint_N`, and only then prunes the run."""
     final = run / f"checkpoint_{card.step}"
     staging = final.with_name(f".{final.name}")
     with writing(final):
@@ -154,11 +159,13 @@ def save_checkpoint(
             shutil.rmtree(staging, ignore_errors=True)
             raise
     if jax.process_index() == 0:
-        prune(run, card)
+        prune(run, card, keep_all=keep_all)
     _in_step("saved")
 
 
-def amend_checkpoint(run: Path, save_own: Callable[[Path], None], card: ModelCard) -> None:
+def amend_checkpoint(
+    run: Path, save_own: Callable[[Path], None], card: ModelCard, *, keep_all: bool = False
+) -> None:
     """Adds a validation's results to `checkpoint_N`, which is whole at every moment.
 
     The card comes last. Until it has the validation, a resumed run does all of this again.
@@ -169,14 +176,14 @@ def amend_checkpoint(run: Path, save_own: Callable[[Path], None], card: ModelCar
             for fitted in (path for path in files if path.suffix == ".json"):
                 replace_checked(folder / fitted.name, fitted.read_bytes())
         write_json(folder / CARD_FILE, card)
-        prune(run, card)
+        prune(run, card, keep_all=keep_all)
     _in_step("amended")
 
 
-def prune(run: Path, card: ModelCard) -> None:
-    """Removes all checkpoints but the card's own and its best, and records the card's step."""
+def prune(run: Path, card: ModelCard, *, keep_all: bool = False) -> None:
+    """Records the card's step. Unless `keep_all`, only its checkpoint and its best one stay."""
     for step, old in checkpoints(run).items():
-        if step not in (card.step, card.best_step):
+        if not keep_all and step not in (card.step, card.best_step):
             # Renamed first, so that a half-removed folder never passes for a checkpoint.
             with writing(old):
                 _remove(old.rename(old.with_name(f".{old.name}")))

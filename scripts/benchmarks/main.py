@@ -77,12 +77,11 @@ def _d3st(*arguments: object) -> None:
 
 def _fine_tuned(args: argparse.Namespace) -> str:
     """Makes a model whose outputs are of a realistic length. A finished run is just reopened."""
-    run = args.work / "model"
-    files = ("--gin_file=gin/sgd/d3st.gin", "--gin_file=gin/recipes/quick.gin")
+    run = args.work / "quick_adam"
+    files = ("--gin_file=gin/sgd/d3st.gin", "--gin_file=gin/recipes/quick_adam.gin")
     macros = {
         "DATA_DIR": args.data,
         "MODEL_DIR": str(run),
-        "TRAIN_STEPS": 200,
         "EVALUATOR_NUM_EXAMPLES": 0,
     }
     _d3st("train", *files, *(f"--gin.{name}={value!r}" for name, value in macros.items()))

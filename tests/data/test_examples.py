@@ -43,6 +43,30 @@ def test_an_example_needs_no_corpus():
         writer.for_decoding(msgspec.structs.replace(frame, service="taxi"))
 
 
+@pytest.mark.parametrize(
+    ("said", "kept"),
+    [
+        ("[user] on friday [system] may 3rd?", "may 3rd"),
+        ("[system] may 3rd? [user] yes, friday", "friday"),
+        ("[user] next friday", "next friday"),
+        ("[user] any day", "next friday"),
+    ],
+)
+def test_one_spelling_trains_on_the_last_said_and_leaves_decoding_alone(said, kept):
+    state = State(slot_values={"day": ("Friday", "May 3rd", "next Friday")})
+    frame = UserFrame(dialogue_id="d", turn=0, service="Taxi", context=(said,), state=state)
+    services = {"Taxi": Service("Taxi", (Slot("day", "When"),))}
+    writer = ExampleWriter(services=services, one_spelling=True)
+    assert writer.for_training(frame).targets == f"[states] 0={kept} [intents] [req_slots]"
+    assert "0=friday || may 3rd || next friday" in writer.for_decoding(frame).targets
+    assert writer.for_training(frame).inputs == writer.for_decoding(frame).inputs
+
+
+def test_one_spelling_is_a_setting_of_a_task(task):
+    assert not training_writer(task()).one_spelling
+    assert training_writer(task(one_spelling=True)).one_spelling
+
+
 def test_each_frame_of_a_turn_keeps_its_own_state_and_slots_can_leave_it():
     def user(**states):
         frames = tuple(Frame(name, State(slot_values=values)) for name, values in states.items())

@@ -27,6 +27,23 @@ def test_a_run_learns_and_records_it(tiny_run):
     assert b"validation/joint_goal_accuracy" in events.read_bytes()
 
 
+def test_adam_learns_and_resumes_and_every_checkpoint_can_be_kept(d3st, tiny_flags, tmp_path):
+    run = tmp_path / "run"
+    macros = ["OPTIMIZER=adam", "ONE_SPELLING=True", "KEEP_CHECKPOINTS=True", "EVAL_PERIOD=10"]
+    macros += ["LENGTH_BUCKETS=(128,)", "EVALUATOR_NUM_EXAMPLES=0", f"MODEL_DIR={run}"]
+    flags = [*tiny_flags, *(f"--gin.{macro}" for macro in macros)]
+    status, _, errors = d3st(
+        "train", *flags, "--gin.TRAIN_STEPS=1", "--gin.SCALE_BY_PARAMETER=True"
+    )
+    assert (status, "SCALE_BY_PARAMETER is Adafactor's" in errors) == (2, True)
+    for steps in (20, 30):
+        assert d3st("train", *flags, f"--gin.TRAIN_STEPS={steps}")[0] == 0
+    assert sorted(path.name[-2:] for path in run.glob("checkpoint_*")) == ["10", "20", "30"]
+    losses = [row["loss"] for row in read_metrics(run)]
+    assert len(losses) == 30
+    assert losses[-1] < 0.8 * losses[0]
+
+
 def test_infer_then_score_equals_eval_and_validation(d3st, tiny_run, tiny_sgd, tmp_path):
     flags = [f"--gin_file={tiny_run / 'config.gin'}", "--gin.SPLIT=validation"]
     status, output, _ = d3st("infer", *flags, f"--gin.INFER_OUTPUT_DIR={tmp_path}")
@@ -73,6 +90,7 @@ def test_a_sample_is_whole_dialogues_in_any_decoding_format(d3st, tiny_run, tiny
     [
         ("DATA_DIR=/no/such/folder", "/no/such/folder"),
         ("DTYPE=float16", "Use bfloat16"),
+        ("OPTIMIZER=adamw", "Did you mean 'adam'"),
         ("BATCHSIZE=2", "Did you mean 'BATCH_SIZE'"),
         ("BATCH_SIZE=0", "BATCH_SIZE must be at least 1"),
         ("BATCH_SIZE=many", "BATCH_SIZE is 'many'"),

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.sharding import AbstractMesh, Mesh
 
 from d3st_jax.families.pointer.batches import Batch
@@ -20,13 +19,13 @@ from d3st_jax.families.pointer.network import Packed, Pointer, param_shapes
 from d3st_jax.families.pointer.rows import Row
 from d3st_jax.families.t5.layers import cast_shards
 from d3st_jax.training.mesh import Hardware, place_microbatches
-from d3st_jax.training.optimizer import Adafactor
+from d3st_jax.training.optimizer import RelativeAdam
 from d3st_jax.training.trainer import BaseTrainer, TrainState
 
 Params = dict[str, Any]
 
-# The encoder's steps are relative to each tensor's size, since T5's differ a thousandfold. What
-# is added to it starts at or near zero, and takes these multiples of the learning rate instead.
+# What is added to the encoder starts at or near zero, so its steps are not relative to its size.
+# They are these multiples of the learning rate.
 _RATES = {
     "features": 0.25,
     **dict.fromkeys(("kind_bias", "mark_bias"), 8.0),
@@ -37,38 +36,17 @@ _FALLING_SHARE = 0.6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Adam:
-    """The optimiser's settings. See `Adafactor` for those that it shares."""
+class Adam(RelativeAdam):
+    """The pointer's optimiser, whose rate climbs, holds, and falls to zero."""
 
     learning_rate: float = 4e-3
     warmup_steps: int = 20
-    decay_steps: int | None = None
-    clip_global_norm: float | None = 1.0
 
-    def __post_init__(self) -> None:
-        Adafactor(**dataclasses.asdict(self))  # Checks them.
+    def _falling_steps(self, end: int) -> float:
+        return _FALLING_SHARE * end
 
-    def rate(self, step: jax.typing.ArrayLike) -> jax.Array:
-        """Gives the learning rate after `step` steps: it climbs, holds, and falls to zero."""
-        done = jnp.asarray(step, jnp.float32)
-        share = jnp.minimum((done + 1) / max(self.warmup_steps, 1), 1.0)
-        if self.decay_steps is not None:
-            left = (self.decay_steps - done) / max(_FALLING_SHARE * self.decay_steps, 1)
-            share = jnp.clip(left, 0.0, share)
-        return self.learning_rate * share
-
-    def build(self) -> optax.GradientTransformation:
-        """Makes the Optax transformation."""
-
-        def scaled(path: tuple[Any, ...], update: jax.Array, param: jax.Array) -> jax.Array:
-            return update * _RATES.get(path[0].key, jnp.sqrt(jnp.mean(param**2)))
-
-        return optax.chain(
-            optax.clip_by_global_norm(self.clip_global_norm or float("inf")),
-            optax.scale_by_adam(b1=0.9, b2=0.98, eps=1e-12),
-            optax.stateless(functools.partial(jax.tree.map_with_path, scaled)),
-            optax.scale_by_learning_rate(self.rate),
-        )
+    def _size(self, path: tuple[Any, ...], param: jax.Array) -> jax.typing.ArrayLike:
+        return _RATES.get(path[0].key, super()._size(path, param))
 
 
 class PointerTrainer(BaseTrainer):

@@ -27,6 +27,13 @@ class T5Family(Family):
     macros = (
         Macro("DROP_OVERLONG", bool, False, "Drops an over-long example, not its oldest turns."),
         Macro("Z_LOSS", float, 0.0, "The weight of the squared log-partition in the loss."),
+        Macro(
+            "OPTIMIZER",
+            str,
+            "adafactor",
+            "Or 'adam', whose steps are relative to each parameter's size.",
+            engines=("builtin",),
+        ),
         Macro("SCALE_BY_PARAMETER", bool, False, "Makes steps relative to each parameter's size."),
         Macro("MIN_DIM_SIZE_TO_FACTOR", int, 2, "Adafactor does not factor narrower matrices."),
         Macro("NUM_DECODES", int, 1, "The beam's width. 1 is greedy search.", affects="results"),
@@ -57,7 +64,7 @@ class T5Family(Family):
             "REMATERIALIZE",
             "ROUND_PRODUCTS",
         ),
-        *("FUSED_ATTENTION", "LENGTH_BUCKETS", "DROPOUT_RATE"),
+        *("FUSED_ATTENTION", "LENGTH_BUCKETS", "DROPOUT_RATE", "ONE_SPELLING"),
     )
 
     def training(self, settings: Settings, examples: Sequence[Examples]) -> Training:

@@ -16,17 +16,16 @@ from d3st_jax.families.t5.search import programs as search
 from d3st_jax.families.t5.search.decoder import shapes_for
 from d3st_jax.families.t5.search.records import Search
 from d3st_jax.families.t5.search.shapes import Shapes
-from d3st_jax.families.t5.trainer import Objective, T5Trainer
+from d3st_jax.families.t5.trainer import Objective, T5Trainer, optimizer_for
 from d3st_jax.families.t5.wiring import given_size, initial_model
 from d3st_jax.training.mesh import Hardware, bytes_on_device, microbatch_sharding, row_sharding
-from d3st_jax.training.optimizer import Adafactor
 from d3st_jax.training.programs import Programs, Stage, placed
 
 
 def programs(settings: Settings, hardware: Hardware, mesh: Mesh) -> Programs:
     """Describes a network of MODEL_SIZE, or without one of the initial checkpoint's size."""
     config, lengths = given_size(settings) or initial_model(settings).config, settings.lengths
-    objective, optimizer = settings.build(Objective), settings.build(Adafactor)
+    objective, optimizer = settings.build(Objective), optimizer_for(settings)
     trainer = T5Trainer(config, objective, optimizer, hardware, mesh)
     parts = hardware.microbatches(mesh, settings["BATCH_SIZE"], lengths.inputs)
     batch = tuple(_tokens(*parts, length) for length in (lengths.inputs, lengths.targets))

@@ -14,14 +14,15 @@ from jax.sharding import AbstractMesh, Mesh
 
 from d3st_jax.data.batches import Batch, padded
 from d3st_jax.data.vocabulary import PAD_ID
-from d3st_jax.errors import InputError, check_at_least
+from d3st_jax.errors import InputError, check_at_least, check_choice
+from d3st_jax.families.macros import Settings
 from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.dropout import Dropout
 from d3st_jax.families.t5.layers import cast_shards
 from d3st_jax.families.t5.network import T5, network_for, param_shapes
 from d3st_jax.training.mesh import Hardware, place_microbatches
-from d3st_jax.training.optimizer import Adafactor
+from d3st_jax.training.optimizer import Adafactor, Optimizer, RelativeAdam
 from d3st_jax.training.trainer import BaseTrainer, TrainState
 
 # On a CPU, the output head is compiled for multiples of this many tokens.
@@ -42,6 +43,16 @@ class Objective:
         check_at_least("Z_LOSS", self.z_loss, 0)
         if not 0 <= self.dropout_rate < 1:
             raise InputError(f"DROPOUT_RATE must be from 0 to below 1, but is {self.dropout_rate}.")
+
+
+def optimizer_for(settings: Settings) -> Optimizer:
+    """Reads OPTIMIZER and its settings."""
+    check_choice("OPTIMIZER", settings["OPTIMIZER"], ("adafactor", "adam"))
+    if settings["OPTIMIZER"] == "adafactor":
+        return settings.build(Adafactor)
+    if unused := settings.changed(("SCALE_BY_PARAMETER", "MIN_DIM_SIZE_TO_FACTOR")):
+        raise InputError(f"{unused[0]} is Adafactor's, but OPTIMIZER is 'adam'. Remove one.")
+    return settings.build(RelativeAdam)
 
 
 def summed_loss(logits: jax.Array, targets: jax.Array, z_loss: float) -> jax.Array:
@@ -70,25 +81,25 @@ def _head_loss(
 
 
 class T5Trainer(BaseTrainer):
-    """Trains T5 with Adafactor."""
+    """Trains T5."""
 
     def __init__(
         self,
         config: T5Config,
         objective: Objective,
-        optimizer: Adafactor,
+        optimizer: Optimizer,
         hardware: Hardware,
         mesh: Mesh | AbstractMesh,
     ) -> None:
         self.network = network_for(config, hardware)
         self._objective = objective
-        self._adafactor = optimizer
+        self._rate_after = optimizer.rate
         self._hardware = hardware
         super().__init__(param_shapes(config), optimizer.build(), hardware, mesh)
         self._jitted_update = jax.jit(self._update, donate_argnums=0)
 
     def _rate(self, state: TrainState) -> jax.Array:
-        return self._adafactor.rate(state.step)
+        return self._rate_after(state.step)
 
     def place(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """Pads a batch and sends it to the devices, as inputs [M, B, S] and targets [M, B, T]."""

@@ -20,11 +20,10 @@ from d3st_jax.families.t5.predict import predict
 from d3st_jax.families.t5.search.decoder import Decoder
 from d3st_jax.families.t5.search.records import Search
 from d3st_jax.families.t5.store import T5Model, open_model, open_vocabulary
-from d3st_jax.families.t5.trainer import Objective, T5Trainer
+from d3st_jax.families.t5.trainer import Objective, T5Trainer, optimizer_for
 from d3st_jax.prompts.rows import Row
 from d3st_jax.training.loop import Schedule
 from d3st_jax.training.mesh import Hardware, row_sharding
-from d3st_jax.training.optimizer import Adafactor
 from d3st_jax.training.runtime import keep_freed_memory
 
 
@@ -71,7 +70,7 @@ def training(
     """Readies T5 for the examples, or for the source that `open_source` gives in their place."""
     keep_freed_memory()
     hardware, search = settings.build(Hardware), settings.build(Search)
-    objective, optimizer = settings.build(Objective), settings.build(Adafactor)
+    objective, optimizer = settings.build(Objective), optimizer_for(settings)
     mesh, model, lengths = hardware.mesh(), initial_model(settings), settings.lengths
     trainer = T5Trainer(model.config, objective, optimizer, hardware, mesh)
     tokenizer = Tokenizer(model.vocabulary, lengths, drop_overlong=settings["DROP_OVERLONG"])

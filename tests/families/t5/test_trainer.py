@@ -14,7 +14,7 @@ from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.network import T5, random_params
 from d3st_jax.families.t5.trainer import Objective, T5Trainer
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
-from d3st_jax.training.optimizer import Adafactor
+from d3st_jax.training.optimizer import Adafactor, RelativeAdam
 from d3st_jax.training.t5x_format import flatten
 
 CONFIG = T5Config(
@@ -179,6 +179,21 @@ def test_adafactor_follows_the_papers_equations(scaled):
         direction /= max(1, np.sqrt(np.mean(direction**2)))
         size = 0.1 * (np.sqrt(np.mean(weights**2)) if scaled else 1)
         np.testing.assert_allclose(update, -size * direction, rtol=1e-4)
+
+
+def test_adam_follows_the_papers_equations_in_units_of_the_weights():
+    rng = np.random.default_rng(0)
+    weights = 5 * rng.standard_normal((6, 4))
+    settings = RelativeAdam(learning_rate=0.1, warmup_steps=0).build()
+    state, mean, square = settings.init(weights.astype("f")), 0, 0
+    for step in range(1, 5):
+        grad = step * rng.standard_normal((6, 4)) / 10
+        update, state = settings.update(grad.astype("f"), state, weights.astype("f"))
+        grad /= max(1, np.linalg.norm(grad))
+        mean, square = 0.9 * mean + 0.1 * grad, 0.98 * square + 0.02 * grad**2
+        direction = mean / (1 - 0.9**step) / np.sqrt(square / (1 - 0.98**step))
+        size = 0.1 * np.sqrt(np.mean(weights**2))
+        np.testing.assert_allclose(update, -size * direction, rtol=1e-3)
 
 
 def test_long_batches_are_split_to_fit():
