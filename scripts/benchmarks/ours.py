@@ -81,7 +81,8 @@ def _decoder(job: Job, search: Search) -> Decoder:
 
 def _request(frame: Job) -> Request:
     legend = msgspec.convert(frame["legend"], Legend)
-    return Request(frame["inputs"], frame["hint"], tuple(frame["thread"]), legend)
+    thread = tuple(frame["thread"])
+    return Request(frame["inputs"], frame["hint"], thread, legend, phrases=frame["phrases"])
 
 
 def decode(job: Job) -> dict[str, Any]:

@@ -93,6 +93,14 @@ def test_an_eager_models_only_service_takes_every_turn(vocabulary):
     assert addressed(Scripted(vocabulary, BUSES).user("Hello")) == ["Buses"]
 
 
+def test_the_newest_words_and_every_slot_are_offered_for_drafts(idle, vocabulary):
+    idle.user("a bus to fresno")
+    request = idle.decoder.calls[-1][0]
+    phrases = vocabulary.decode(request.phrases)
+    assert "=bus to=to fresno=fresno [states] 0=" in phrases
+    assert all(f" {index}=" in phrases for index in range(len(request.legend.slots)))
+
+
 def test_the_previous_output_is_the_hint(idle, vocabulary):
     idle.user("Leeds", Buses="[states] [intents] i0 [req_slots]")
     idle.user("Yes")

@@ -188,7 +188,9 @@ class Decoder:
         )
 
     def _start(self, group: Sequence[Request], encoded: _Encoded, shape: Shape) -> Rows:
-        inputs, memory = encoded
+        length = encoded.inputs.shape[1]
+        # The phrases take the place of the input's start, which is its prompt and seldom quoted.
+        quoted = padded([[*r.inputs, *r.phrases][-length:] for r in group], shape.group, length)
         hints = padded(
             [request.hint[: shape.target] for request in group], shape.group, shape.target
         )
@@ -198,9 +200,9 @@ class Decoder:
             outlines += [None] * (shape.group - len(group))
             tables = [_rules(outline, self._capacity) for outline in outlines]
             rules = jax.tree.map(lambda *rows: np.stack(rows), *tables)
-        source = bucket(inputs.shape[1], shape.sources, shape.sources[-1])
+        source = bucket(length, shape.sources, shape.sources[-1])
         return programs.start_rows(
-            self._sharding, source, shape.width, memory, inputs, hints, rules
+            self._sharding, source, shape.width, encoded.memory, quoted, hints, rules
         )
 
     def _admit(self, pool: Pool | None, shape: Shape, places: list[int], rows: Rows) -> Pool:

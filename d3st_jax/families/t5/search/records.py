@@ -39,6 +39,8 @@ class Request(NamedTuple):
         thread: Requests of one thread have like outputs, so each serves as the next one's hint.
         legend: What constraints allow.
         format: The prompt format that the legend is of.
+        phrases: More text that the output may quote, the likeliest last. Like the hint, it is
+            only for guessing.
     """
 
     inputs: Sequence[int]
@@ -46,6 +48,7 @@ class Request(NamedTuple):
     thread: Hashable = None
     legend: Legend | None = None
     format: str = "d3st"
+    phrases: Sequence[int] = ()
 
 
 class Output(NamedTuple):

@@ -18,6 +18,8 @@ _LIVE_ENCODER_BUCKETS = (*range(64, 513, 64), 768, 1024, 1536, 2048)
 # Nearly every output ends within this, so the few that do not are decoded again with more room.
 _USUAL_TARGET = 128
 _MOST_ROWS_ON_ACCELERATOR = 128
+# More would share the weights better, but start a turn before the last one can serve as its hint.
+_ROWS_ON_CPU = 8
 # The share of the memory beside the weights that rows may take. The rest is for XLA's own buffers.
 _SHARE_FOR_ROWS = 0.8
 
@@ -80,7 +82,7 @@ class Shapes:
     def first_try(self, *, alone: bool) -> Shape:
         """Gives the shape for one input or for many, with room for the usual output."""
         most = min(self.room or _MOST_ROWS_ON_ACCELERATOR, _MOST_ROWS_ON_ACCELERATOR)
-        usual = (8 if self.live else 16) if self.on_cpu else most
+        usual = _ROWS_ON_CPU if self.on_cpu else most
         rows = 1 if alone else self.search.decode_batch_size or self.shards * usual
         per_shard = -(-rows // (self.shards * self.search.num_decodes))
         if self.search.num_decodes > 1:

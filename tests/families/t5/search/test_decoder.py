@@ -62,6 +62,15 @@ def test_a_hint_changes_the_passes_but_never_the_output(model, params, requests,
     assert passes["right"] < passes["spoilt"] < passes["none"]
 
 
+def test_phrases_save_passes_and_never_change_the_output(model, params, requests, expected):
+    plain, helped = decoder(model, params), decoder(model, params)
+    for request, output in zip(requests, expected, strict=True):
+        bare = request._replace(hint=(), thread=None, phrases=())
+        assert tokens(plain.decode([bare])) == [output]
+        assert tokens(helped.decode([bare._replace(phrases=[5] * 999 + output)])) == [output]
+    assert helped.passes < 0.7 * plain.passes
+
+
 def test_long_inputs_join_rows_under_way_and_long_outputs_get_a_second_try(model):
     params = random_params(model.config, jax.random.key(1))
     rng = random.Random(0)
