@@ -30,7 +30,7 @@ def test_a_run_learns_and_records_it(tiny_run):
 def test_adam_learns_and_resumes_and_every_checkpoint_can_be_kept(d3st, tiny_flags, tmp_path):
     run = tmp_path / "run"
     macros = ["OPTIMIZER=adam", "ONE_SPELLING=True", "KEEP_CHECKPOINTS=True", "EVAL_PERIOD=10"]
-    macros += ["LENGTH_BUCKETS=(128,)", "EVALUATOR_NUM_EXAMPLES=0", f"MODEL_DIR={run}"]
+    macros += ["LENGTH_BUCKETS=(128,)", "EVALUATOR_NUM_EXAMPLES=4", f"MODEL_DIR={run}"]
     flags = [*tiny_flags, *(f"--gin.{macro}" for macro in macros)]
     status, _, errors = d3st(
         "train", *flags, "--gin.TRAIN_STEPS=1", "--gin.SCALE_BY_PARAMETER=True"
@@ -39,7 +39,7 @@ def test_adam_learns_and_resumes_and_every_checkpoint_can_be_kept(d3st, tiny_fla
     for steps in (20, 30):
         assert d3st("train", *flags, f"--gin.TRAIN_STEPS={steps}")[0] == 0
     assert sorted(path.name[-2:] for path in run.glob("checkpoint_*")) == ["10", "20", "30"]
-    losses = [row["loss"] for row in read_metrics(run)]
+    losses = [row["loss"] for row in read_metrics(run) if row["kind"] == "train"]
     assert len(losses) == 30
     assert losses[-1] < 0.8 * losses[0]
 
