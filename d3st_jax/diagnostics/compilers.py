@@ -9,6 +9,7 @@ from jax.experimental import topologies
 from jaxlib import xla_client
 
 from d3st_jax.errors import InputError
+from d3st_jax.training.runtime import GPU_COMPILER_OPTIONS
 
 # An H100 SXM's published dimensions, as XLA's GpuTargetConfigProto.
 _H100 = """
@@ -76,5 +77,5 @@ COMPILERS = {
         },
     ),
     # Choosing among kernels would need a device to time them on.
-    "h100": Compiler(_h100s, {"xla_gpu_autotune_level": 0}),
+    "h100": Compiler(_h100s, {"xla_gpu_autotune_level": 0, **GPU_COMPILER_OPTIONS}),
 }

@@ -77,11 +77,15 @@ class Hardware:
 
     def training_precision(self) -> str:
         """Gives the precision of float32 products in a training step."""
-        rounds = self.round_products
-        if rounds is None:
-            on_cpu = jax.default_backend() == "cpu" and not self.simulated_memory
-            rounds = on_cpu and multiplies_bfloat16()
-        return "bfloat16" if rounds else product_precision()
+        rounds, on_cpu = self.round_products, self._is_for_cpu()
+        if rounds or (rounds is None and on_cpu and multiplies_bfloat16()):
+            return "bfloat16"
+        # What comes out of bfloat16 layers has fewer bits than a GPU's matrix units keep of it.
+        is_halved = not on_cpu and compute_dtype(self.dtype) == jnp.bfloat16
+        return product_precision("high" if is_halved else "highest")
+
+    def _is_for_cpu(self) -> bool:
+        return jax.default_backend() == "cpu" and not self.simulated_memory
 
     def mesh(self, devices: Sequence[Any] | None = None) -> Mesh:
         """Arranges the devices, by default those of all processes."""
@@ -136,7 +140,7 @@ class Hardware:
         per_shard = math.ceil(rows / shards)
         count = self.num_microbatches
         if count is None:
-            on_cpu = jax.default_backend() == "cpu" and not self.simulated_memory
+            on_cpu = self._is_for_cpu()
             room = _MICROBATCH_TOKENS_ON_CPU if on_cpu else _MICROBATCH_TOKENS_ON_ACCELERATOR
             divisors = (n for n in range(1, per_shard) if per_shard % n == 0)
             count = next((n for n in divisors if per_shard // n * length <= room), per_shard)

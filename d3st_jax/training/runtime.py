@@ -4,11 +4,16 @@ import contextlib
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import threadpoolctl
+
+# XLA would write and time its own kernels for each product of each shape, and then mostly choose
+# cuBLAS's.
+GPU_COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
 
 def tune_process(*, live: bool = False) -> None:
@@ -28,12 +33,19 @@ def tune_process(*, live: bool = False) -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def product_precision() -> str:
+def compiler_options() -> dict[str, str | bool]:
+    """Gives XLA's options for a training step on these devices, but none that the user set."""
+    options = GPU_COMPILER_OPTIONS if jax.default_backend() == "gpu" else {}
+    flags = os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.items() if name not in flags}
+
+
+def product_precision(usual: str = "highest") -> str:
     """Gives the precision of float32 products: all of it, unless the user has told JAX otherwise.
 
     By default, a GPU rounds their inputs to 10 bits of mantissa and a TPU to 7.
     """
-    return jax.config.values["jax_default_matmul_precision"] or "highest"
+    return jax.config.values["jax_default_matmul_precision"] or usual
 
 
 def rounds_products() -> bool:
@@ -53,6 +65,12 @@ def full_precision() -> Iterator[None]:
     """Traces a block, or a decorated function, in `product_precision`."""
     with jax.default_matmul_precision(product_precision()):
         yield
+
+
+def spare_cores() -> int:
+    """Gives how many threads may share a job on the host: half of the process's cores, up to 8."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(max(cores // 2, 1), 8)
 
 
 def release_memory() -> None:

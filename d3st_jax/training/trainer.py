@@ -1,7 +1,8 @@
 """What training asks of any network: a state, and one jitted step that reuses its memory."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from d3st_jax.families.card import Validation
 from d3st_jax.families.protocol import Params
 from d3st_jax.training.activations import on_mesh
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
-from d3st_jax.training.runtime import release_memory
+from d3st_jax.training.runtime import compiler_options, release_memory, spare_cores
 
 _Shaped = jax.Array | jax.ShapeDtypeStruct
 
@@ -24,6 +25,10 @@ class TrainState(NamedTuple):
     step: jax.Array
     params: Params
     optimizer: Any
+
+
+def _shapes(arrays: Sequence[_Shaped]) -> tuple[tuple[int, ...], ...]:
+    return tuple(array.shape for array in arrays)
 
 
 class BaseTrainer(abc.ABC):
@@ -91,11 +96,24 @@ class BaseTrainer(abc.ABC):
 
     def compiled(self, *arrays: _Shaped) -> jax.stages.Compiled:
         """Gives the step's program for these shapes, compiling it the first time."""
-        shapes = tuple(array.shape for array in arrays)
-        if shapes not in self._programs:
-            self._programs[shapes] = self.lower(*arrays).compile()
+        if _shapes(arrays) not in self._programs:
+            self._programs[_shapes(arrays)] = self.lower(*arrays).compile(compiler_options())
             release_memory()
-        return self._programs[shapes]
+        return self._programs[_shapes(arrays)]
+
+    def foresee(self, batches: Iterator[Any], steps: int) -> Iterator[Any]:
+        """Gives the same batches, and may first compile what that many steps of them need."""
+        return batches
+
+    def _compile_together(self, steps: Iterable[Sequence[_Shaped]]) -> None:
+        """Compiles several steps' programs side by side. Each alone would leave most cores idle."""
+        with ThreadPoolExecutor(spare_cores()) as pool:
+            coming = {
+                _shapes(arrays): pool.submit(self.lower(*arrays).compile, compiler_options())
+                for arrays in steps
+            }
+        self._programs |= {shapes: program.result() for shapes, program in coming.items()}
+        release_memory()
 
     def step(
         self, state: TrainState, *arrays: jax.Array

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import jax
 import summary
 import tuning
 import workload
@@ -37,7 +38,11 @@ MEASURES = {
     ],
     "prepare": ["prepare"],
 }
-BATCH_SIZES = {"cpu": 8, "cuda": 32}
+PEERS = ("transformers", "ctranslate2")
+DEFAULTS = {
+    "cpu": {"batch_size": 8, "steps": 12, "frames": 500, "fused_attention": False},
+    "cuda": {"batch_size": 32, "steps": 48, "frames": 6000, "fused_attention": True},
+}
 
 
 def _arguments() -> argparse.Namespace:
@@ -49,10 +54,13 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument("--pointer_model", default="pointer-small", help="default: %(default)s")
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
-    parser.add_argument("--steps", type=int, default=12, help="training steps to time")
-    parser.add_argument("--frames", type=int, default=500, help="test frames to decode")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
+    parser.add_argument("--steps", type=int, help="training steps to time")
+    parser.add_argument("--frames", type=int, help="test frames to decode")
     parser.add_argument("--batch_size", type=int, help="examples in a training step")
-    parser.add_argument("--fused_attention", action="store_true", help="uses cuDNN's in ours")
+    parser.add_argument(
+        "--fused_attention", action=argparse.BooleanOptionalAction, help="uses cuDNN's in ours"
+    )
     parser.add_argument(
         "--peak_tflops",
         type=float,
@@ -61,7 +69,7 @@ def _arguments() -> argparse.Namespace:
     )
     peers = parser.add_argument_group("the peers' settings, found by trials if absent or 0")
     for name in tuning.SETTINGS:
-        if name == "torch_compile":
+        if name.startswith("torch_"):
             peers.add_argument(f"--{name}", action=argparse.BooleanOptionalAction)
         else:
             peers.add_argument(f"--{name}", type=lambda text: int(text) or None, metavar="N")
@@ -75,10 +83,11 @@ def _d3st(*arguments: object) -> None:
     subprocess.run(command, check=True, stdout=sys.stderr)
 
 
-def _fine_tuned(args: argparse.Namespace) -> str:
+def _fine_tuned(args: argparse.Namespace, device: str) -> str:
     """Makes a model whose outputs are of a realistic length. A finished run is just reopened."""
     run = args.work / "quick_adam"
-    files = ("--gin_file=gin/sgd/d3st.gin", "--gin_file=gin/recipes/quick_adam.gin")
+    files = ["--gin_file=gin/sgd/d3st.gin", "--gin_file=gin/recipes/quick_adam.gin"]
+    files += ["--gin_file=gin/hardware/one_gpu.gin"] if device == "cuda" else []
     macros = {
         "DATA_DIR": args.data,
         "MODEL_DIR": str(run),
@@ -120,29 +129,34 @@ def _at_its_best(args: argparse.Namespace, name: str, job: dict[str, Any], folde
 
 
 def _run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    is_decoded = {"decode", "turn"} & set(args.only)
-    name = args.model or (_fine_tuned(args) if is_decoded else "google/flan-t5-small")
-    model = open_model(name)
     machine = _measure(args, "machine", {}, folder)
-    settings = {"batch_size": args.batch_size or BATCH_SIZES[machine["device"]]}
-    settings |= {"fused_attention": args.fused_attention}
-    job = workload.make(
-        args.data, model, steps=args.steps, batch_size=settings["batch_size"], frames=args.frames
-    )
+    name = args.model or "google/flan-t5-small"
+    if not args.model and {"decode", "turn"} & set(args.only):
+        name = _fine_tuned(args, machine["device"])
+    jax.config.update("jax_platforms", "cpu")  # The GPU's memory is for the contestants.
+    model = open_model(name)
+    settings = {
+        key: usual if (given := getattr(args, key)) is None else given
+        for key, usual in DEFAULTS[machine["device"]].items()
+    }
+    sizes = {key: settings[key] for key in ("steps", "batch_size", "frames")}
+    job = workload.make(args.data, model, **sizes)
     job |= settings | {"model": name, "data": args.data, "search": {}, "scaling": True}
     job |= {"pointer_model": args.pointer_model}
     job |= {"device": machine["device"], "dtype": machine["dtype"]}
     job |= {"exported": str(folder / "exported"), "converted": str(folder / "converted")}
+    chosen = list(dict.fromkeys(each for kind in args.only for each in MEASURES[kind]))
+    for peer in set(PEERS) - set(args.peers):
+        chosen = [each for each in chosen if peer not in each]
     _d3st("export", name, "--to", "huggingface", "--out", job["exported"])
-    if {"decode", "turn", "pointer"} & set(args.only):
+    if any("ctranslate2" in each for each in chosen):
         _measure(args, "convert", job, folder)
-    chosen = dict.fromkeys(each for kind in args.only for each in MEASURES[kind])
     raw = {each: _at_its_best(args, each, job, folder) for each in chosen}
     for peer in filter(None, map(raw.get, ("decode/ctranslate2", "decode/ctranslate2_gold"))):
         peer["joint_goal_accuracy"] = workload.accuracy(job, model, peer["results"])
-    machine |= _measure(args, "versions", {}, folder)
+    machine |= _measure(args, "versions", {"peers": args.peers}, folder)
     machine |= {"d3st_jax": __version__, "platform": platform.platform(), "cores": os.cpu_count()}
-    del machine["peak_megabytes"]
+    machine = {key: value for key, value in machine.items() if "megabytes" not in key}
     limit = args.peak_tflops * 1e12 if args.peak_tflops else machine["flops_per_second"]
     figures = summary.summarise(raw, job, model.config, limit)
     return figures | {"machine": machine, "settings": settings, "network": model.config}

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import msgspec
 import sentencepiece
 from worker import Job, peak_megabytes, serve, timed
 
-from d3st_jax.data.batches import LENGTH_BUCKETS, Batch, bucket
+from d3st_jax.data.batches import Batch, bucket
 from d3st_jax.data.examples import training_examples
 from d3st_jax.data.task_table import Task
 from d3st_jax.data.tokens import Lengths, Tokenizer, Tokens
+from d3st_jax.experiments.experiment import Experiment
 from d3st_jax.families.t5.network import network_for, param_shapes
 from d3st_jax.families.t5.search.decoder import Decoder
 from d3st_jax.families.t5.search.records import Request, Search
@@ -33,12 +35,12 @@ def _one_device(job: Job) -> tuple[T5Model, Hardware, jax.sharding.Mesh]:
     return open_model(job["model"]), hardware, hardware.mesh(jax.devices()[:1])
 
 
-def _batch(examples: list[list[list[int]]]) -> Batch:
+def _batch(examples: list[list[list[int]]], buckets: Sequence[int]) -> Batch:
     inputs, targets = (max(len(example[side]) for example in examples) for side in (0, 1))
     return Batch(
         examples=[Tokens(*example) for example in examples],
-        input_length=bucket(inputs, LENGTH_BUCKETS, LENGTHS.inputs),
-        target_length=bucket(targets, LENGTH_BUCKETS, LENGTHS.targets),
+        input_length=bucket(inputs, buckets, LENGTHS.inputs),
+        target_length=bucket(targets, buckets, LENGTHS.targets),
         dropped=0,
     )
 
@@ -50,21 +52,23 @@ def train(job: Job) -> dict[str, Any]:
     optimizer = Adafactor(learning_rate=1e-3, warmup_steps=20, decay_steps=500)
     trainer = T5Trainer(model.config, Objective(), optimizer, hardware, mesh)
     state = trainer.start(model.load(trainer.shardings.params))
-    batches = [_batch(examples) for examples in job["batches"]]
+    files = [] if job["device"] == "cpu" else ["gin/hardware/one_gpu.gin"]
+    buckets = Experiment.read(files)["LENGTH_BUCKETS"]
+    batches = [_batch(examples, buckets) for examples in job["batches"]]
 
-    @jax.jit
-    def loss(params: Any, inputs: jax.Array, targets: jax.Array) -> jax.Array:
-        inputs, targets = jnp.concatenate(inputs), jnp.concatenate(targets)
-        logits: Any = trainer.network.apply({"params": params}, inputs, targets)
-        return summed_loss(logits, targets, 0.0) / jnp.sum(targets != 0)
+    def loss(inputs: jax.Array, targets: jax.Array) -> float:
+        logits: Any = trainer.network.apply({"params": state.params}, inputs, targets)
+        return float(summed_loss(logits, targets, 0.0))
 
     def step(batch: Batch) -> float:
         nonlocal state
         state, figures = trainer.step(state, *trainer.place(batch))
         return float(figures["loss"])
 
-    first_loss = float(loss(state.params, *trainer.place(batches[0])))
+    tokens = sum(len(example.targets) for example in batches[0].examples)
+    first_loss = sum(map(loss, *trainer.place(batches[0]))) / tokens
     start = time.perf_counter()
+    trainer.foresee(iter(batches), len(batches))
     shapes = {(batch.input_length, batch.target_length): batch for batch in batches}
     for batch in shapes.values():
         step(batch)
@@ -96,7 +100,10 @@ def decode(job: Job) -> dict[str, Any]:
         return [output.tokens for output in decoder.decode([_request(frame) for frame in frames])]
 
     start = time.perf_counter()
-    run(list({-(-len(frame["inputs"]) // 32): frame for frame in frames}.values()))
+    # An accelerator encodes inputs in groups, so its shapes depend on which come together.
+    each_length = list({-(-len(frame["inputs"]) // 32): frame for frame in frames}.values())
+    for some in [each_length] if job["device"] == "cpu" else job["rounds"]:
+        run(some)
     result: dict[str, Any] = {"warm_up_seconds": time.perf_counter() - start}
     passes = decoder.passes
     result |= timed(job["rounds"], run) | {"passes": decoder.passes - passes}

@@ -38,6 +38,8 @@ def transformers_train(job: Job) -> dict[str, Any]:
     model = _transformers(job)
     forward = torch.compile(model, dynamic=True) if job["torch_compile"] else model
     optimizer = Adafactor(model.parameters(), 1e-3, scale_parameter=False, relative_step=False)
+    if job["torch_foreach"]:  # PyTorch's own, which updates all tensors in a few kernels.
+        optimizer = torch.optim.Adafactor(model.parameters(), 1e-3, foreach=True)
 
     def loss_of(network: Any, batch: Sequence[Sequence[Row]]) -> Any:
         inputs = _padded([example[0] for example in batch], device)
@@ -62,7 +64,8 @@ def transformers_train(job: Job) -> dict[str, Any]:
         first_loss = float(loss_of(model.eval(), job["batches"][0]))
     model.train()
     start = time.perf_counter()
-    for batch in job["batches"][:WARM_UP_STEPS]:
+    # A GPU chooses kernels and allocates memory for each new shape.
+    for batch in job["batches"][: WARM_UP_STEPS if device == "cpu" else None]:
         step(batch)
     warm_up = time.perf_counter() - start
     return timed(job["batches"], step) | {"warm_up_seconds": warm_up, "first_loss": first_loss}
@@ -134,7 +137,8 @@ def _ctranslate2_decoder(job: Job, *, int8: bool, gold: bool, alone: bool) -> De
 
 def _decode(make: Callable[[Job], Decode], job: Job) -> dict[str, Any]:
     decode = make(job)
-    decode(job["rounds"][0][:1])
+    for frames in [job["rounds"][0][:1]] if job["device"] == "cpu" else job["rounds"]:
+        decode(frames)
     return timed(job["rounds"], decode)
 
 
@@ -144,11 +148,11 @@ def _turns(make: Callable[[Job], Decode], job: Job) -> dict[str, Any]:
     return timed(job["dialogues"], lambda frames: [decode([frame])[0] for frame in frames])
 
 
-def versions(_: Job) -> dict[str, Any]:
+def versions(job: Job) -> dict[str, Any]:
     """Names the peers' versions."""
     from importlib.metadata import version
 
-    return {name: version(name) for name in ("torch", "transformers", "ctranslate2")}
+    return {name: version(name) for name in ("torch", *job["peers"])}
 
 
 if __name__ == "__main__":

@@ -69,7 +69,8 @@ def summarise(raw: Raw, job: Mapping[str, Any], config: T5Config, limit: float) 
             **{key: value for key, value in result.items() if key not in ("seconds", "results")},
         }
         if who == "pointer":
-            spreads |= _pointer_ratios(kind, result, raw[f"{kind}/ctranslate2_gold"])
+            if peer := raw.get(f"{kind}/ctranslate2_gold"):
+                spreads |= _pointer_ratios(kind, result, peer)
             continue
         flops = _flops(name, raw, job, config)
         measures[name]["share_of_limit"] = sum(flops) / sum(result["seconds"]) / limit
@@ -104,6 +105,8 @@ def as_text(summary: Mapping[str, Any]) -> str:
             spread = f"{rate['least']:.2f}-{rate['most']:.2f}"
             share = f"{measure['share_of_limit']:.0%}" if "share_of_limit" in measure else ""
             notes = [measure["same_as_ours"]] if "same_as_ours" in measure else []
+            if on_device := measure["device_megabytes"]:
+                notes.append(f"{on_device:.0f} MB on the GPU")
             if "joint_goal_accuracy" in measure:
                 notes.append(f"JGA {100 * measure['joint_goal_accuracy']:.1f}")
             notes += [f"{key}={value}" for key, value in measure.get("settings", {}).items()]

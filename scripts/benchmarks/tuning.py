@@ -13,6 +13,7 @@ SETTINGS = (
     "ctranslate2_batch",
     "ctranslate2_workers",
     "peer_threads",
+    "torch_foreach",
     "torch_compile",
 )
 
@@ -23,8 +24,13 @@ def choices_for(name: str, job: Job) -> Choices:
     threads = (CORES, math.ceil(CORES / 2)) if on_cpu else (CORES,)
     if name == "train/transformers":
         sizes = [math.ceil(batch / parts) for parts in ((2, 4, 1) if on_cpu else (1, 2))]
-        return {"peer_microbatch": sizes, "peer_threads": threads, "torch_compile": (False, True)}
-    sizes = (16, 8, 32) if on_cpu else (128, 64, 256)
+        return {
+            "peer_microbatch": sizes,
+            "peer_threads": threads,
+            "torch_foreach": (not on_cpu, on_cpu),
+            "torch_compile": (False, True),
+        }
+    sizes = (16, 8, 32) if on_cpu else (512, 256, 1024)
     if name == "decode/transformers":
         return {"transformers_batch": sizes, "peer_threads": threads}
     if name.startswith("decode/ctranslate2"):
@@ -34,7 +40,8 @@ def choices_for(name: str, job: Job) -> Choices:
 
 def shortened(job: Job) -> Job:
     """Cuts a job down to a trial."""
-    counts = {"batches": WARM_UP_STEPS, "rounds": 1, "dialogues": 2}
+    steps = WARM_UP_STEPS if job["device"] == "cpu" else len(job["batches"])
+    counts = {"batches": steps, "rounds": 1, "dialogues": 2}
     return job | {key: job[key][:count] for key, count in counts.items()}
 
 

@@ -33,8 +33,18 @@ def peak_megabytes() -> float:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
+def _device_megabytes() -> float | None:
+    """Gives the most of a GPU's memory that the framework in use has had allocated."""
+    if jax := sys.modules.get("jax"):
+        stats = jax.devices()[0].memory_stats()
+        return stats["peak_bytes_in_use"] / 1e6 if stats else None
+    torch = sys.modules.get("torch")
+    return torch.cuda.max_memory_allocated() / 1e6 or None if torch else None
+
+
 def serve(measures: Mapping[str, Callable[[Job], dict[str, Any]]]) -> None:
     """Runs the measure that the arguments name on a job file, and writes its result file."""
     name, job, result = sys.argv[1:]
     measured = measures[name](json.loads(Path(job).read_text()))
-    Path(result).write_text(json.dumps(measured | {"peak_megabytes": peak_megabytes()}))
+    peaks = {"peak_megabytes": peak_megabytes(), "device_megabytes": _device_megabytes()}
+    Path(result).write_text(json.dumps(measured | peaks))

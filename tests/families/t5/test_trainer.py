@@ -15,6 +15,7 @@ from d3st_jax.families.t5.network import T5, random_params
 from d3st_jax.families.t5.trainer import Objective, T5Trainer
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
 from d3st_jax.training.optimizer import Adafactor, RelativeAdam
+from d3st_jax.training.runtime import compiler_options
 from d3st_jax.training.t5x_format import flatten
 
 CONFIG = T5Config(
@@ -128,9 +129,41 @@ def test_products_are_rounded_by_default_never_and_with_none_where_it_is_faster(
     monkeypatch, faster, precision
 ):
     monkeypatch.setattr("d3st_jax.training.mesh.multiplies_bfloat16", lambda: faster)
-    assert Hardware().training_precision() == "highest"
+    assert Hardware(dtype="float32").training_precision() == "highest"
     expected = precision if jax.default_backend() == "cpu" else "highest"
-    assert Hardware(round_products=None).training_precision() == expected
+    assert Hardware(dtype="float32", round_products=None).training_precision() == expected
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [("bfloat16", "high"), ("float32", "highest")])
+def test_a_gpu_uses_its_matrix_units_throughout_a_bfloat16_step(monkeypatch, dtype, precision):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert Hardware(dtype=dtype).training_precision() == precision
+    with jax.default_matmul_precision("float32"):
+        assert Hardware(dtype=dtype).training_precision() == "float32"
+
+
+def test_a_flag_of_the_users_overrides_our_option_for_the_gpus_compiler(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=0")
+    assert compiler_options() == {"xla_gpu_enable_triton_gemm": False}
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
+    assert compiler_options() == {}
+
+
+def test_an_accelerator_compiles_the_coming_shapes_first_and_loses_no_batch(initial, monkeypatch):
+    hardware = Hardware(dtype="float32")
+    trainer = T5Trainer(CONFIG, Objective(), OPTIMIZER, hardware, hardware.mesh(jax.devices()[:1]))
+    lengths = (16, 12, 16, 20)
+    batches = [dataclasses.replace(random_batches(8)[0], input_length=n) for n in lengths]
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "default_backend", lambda: "gpu")
+        assert list(trainer.foresee(iter(batches), 3)) == batches
+    monkeypatch.setattr(trainer, "lower", lambda *_: 1 / 0)
+    state = trainer.start(jax.device_put(initial, trainer.shardings.params))
+    for batch in batches[:3]:
+        state, _ = trainer.step(state, *trainer.place(batch))
+    with pytest.raises(ZeroDivisionError):
+        trainer.step(state, *trainer.place(batches[3]))
 
 
 def test_microbatches_on_two_devices_give_a_plain_steps_losses(initial):
