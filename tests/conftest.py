@@ -15,6 +15,7 @@ from d3st_jax.errors import InputError
 
 # Set before JAX starts, so that every test can use several devices, and so that processes
 # share what they compile.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Only test_gpu.py is for any other.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Tiny networks mostly compile.

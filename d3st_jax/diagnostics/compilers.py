@@ -77,5 +77,5 @@ COMPILERS = {
         },
     ),
     # Choosing among kernels would need a device to time them on.
-    "h100": Compiler(_h100s, {"xla_gpu_autotune_level": 0, **GPU_COMPILER_OPTIONS}),
+    "h100": Compiler(_h100s, GPU_COMPILER_OPTIONS),
 }

@@ -2,18 +2,23 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import threadpoolctl
 
-# XLA would write and time its own kernels for each product of each shape, and then mostly choose
-# cuBLAS's.
-GPU_COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+# XLA would write and time several kernels for each product of each shape. That takes most of the
+# time to compile, and gains little over cuBLAS's first choice.
+GPU_COMPILER_OPTIONS: dict[str, int | bool] = {
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_autotune_level": 0,
+}
 
 
 def tune_process(*, live: bool = False) -> None:
@@ -33,11 +38,30 @@ def tune_process(*, live: bool = False) -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def compiler_options() -> dict[str, str | bool]:
-    """Gives XLA's options for a training step on these devices, but none that the user set."""
+def compiler_options() -> dict[str, int | bool]:
+    """Gives our options for XLA on these devices, but none that the user has set."""
     options = GPU_COMPILER_OPTIONS if jax.default_backend() == "gpu" else {}
     flags = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in options.items() if name not in flags}
+
+
+class Program:
+    """Is `jax.jit` with `compiler_options`. It waits for its first use, since those start JAX."""
+
+    def __init__(self, function: Callable[..., Any], **settings: Any) -> None:
+        self._jit = functools.partial(jax.jit, function, **settings)
+
+    @functools.cached_property
+    def _jitted(self) -> Any:
+        return self._jit(compiler_options=compiler_options() or None)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._jitted(*arguments, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._jitted, name)
 
 
 def product_precision(usual: str = "highest") -> str:

@@ -14,7 +14,7 @@ from d3st_jax.families.card import Validation
 from d3st_jax.families.protocol import Params
 from d3st_jax.training.activations import on_mesh
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
-from d3st_jax.training.runtime import compiler_options, release_memory, spare_cores
+from d3st_jax.training.runtime import Program, release_memory, spare_cores
 
 _Shaped = jax.Array | jax.ShapeDtypeStruct
 
@@ -55,7 +55,7 @@ class BaseTrainer(abc.ABC):
             self.shardings,
         )
         self._programs: dict[tuple[tuple[int, ...], ...], jax.stages.Compiled] = {}
-        self._jitted = jax.jit(
+        self._jitted = Program(
             self._step,
             in_shardings=(self.shardings, microbatch_sharding(mesh)),
             out_shardings=(self.shardings, NamedSharding(mesh, PartitionSpec())),
@@ -97,7 +97,7 @@ class BaseTrainer(abc.ABC):
     def compiled(self, *arrays: _Shaped) -> jax.stages.Compiled:
         """Gives the step's program for these shapes, compiling it the first time."""
         if _shapes(arrays) not in self._programs:
-            self._programs[_shapes(arrays)] = self.lower(*arrays).compile(compiler_options())
+            self._programs[_shapes(arrays)] = self.lower(*arrays).compile()
             release_memory()
         return self._programs[_shapes(arrays)]
 
@@ -108,10 +108,7 @@ class BaseTrainer(abc.ABC):
     def _compile_together(self, steps: Iterable[Sequence[_Shaped]]) -> None:
         """Compiles several steps' programs side by side. Each alone would leave most cores idle."""
         with ThreadPoolExecutor(spare_cores()) as pool:
-            coming = {
-                _shapes(arrays): pool.submit(self.lower(*arrays).compile, compiler_options())
-                for arrays in steps
-            }
+            coming = {_shapes(arrays): pool.submit(self.lower(*arrays).compile) for arrays in steps}
         self._programs |= {shapes: program.result() for shapes, program in coming.items()}
         release_memory()
 

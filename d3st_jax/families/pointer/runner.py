@@ -17,13 +17,13 @@ from d3st_jax.families.pointer.memory import Encoded
 from d3st_jax.families.pointer.network import Continued, Layer, Pointer
 from d3st_jax.families.protocol import Params
 from d3st_jax.families.t5.layers import KeysValues
-from d3st_jax.training.runtime import full_precision
+from d3st_jax.training.runtime import Program, full_precision
 
 # On a CPU, JAX reads an array that starts at a multiple of this in place.
 _ALIGNMENT = 64
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(Program, static_argnums=0)
 @full_precision()
 def _begin(network: Pointer, params: Params, embedded: Any, roles: Any, codes: Any) -> Any:
     return network.apply(
@@ -44,7 +44,7 @@ def _kernel_first(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
     return apart(kernel @ apart(args[0][0].T)).T[None]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(Program, static_argnums=0)
 @full_precision()
 def _layer(
     layer: Layer, turned: Params, x: jax.Array, bias: Continued, kept: Sequence[Any]
@@ -56,7 +56,7 @@ def _layer(
     return result[0], jnp.concatenate(result[1])
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(Program, static_argnums=0)
 @full_precision()
 def _finish(network: Pointer, params: Params, x: jax.Array) -> Any:
     return network.apply({"params": params}, x, method=Pointer.finish)

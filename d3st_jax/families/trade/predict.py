@@ -22,14 +22,14 @@ from d3st_jax.families.trade.network import Trade
 from d3st_jax.families.trade.words import DONTCARE_ID, MOST_VALUE_WORDS, UNFILLED_ID, WordTokenizer
 from d3st_jax.prompts import get_format
 from d3st_jax.prompts.rows import Row
-from d3st_jax.training.runtime import full_precision
+from d3st_jax.training.runtime import Program, full_precision
 
 # Examples that are sorted together, which bounds memory whatever the split's size.
 _WINDOW = 8192
 _ROWS_PER_DEVICE = 32
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(Program, static_argnums=(0, 1))
 @full_precision()
 def _decode(
     sharding: NamedSharding, unbound: Trade, params: Params, inputs: jax.Array

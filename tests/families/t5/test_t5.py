@@ -68,23 +68,6 @@ def test_gradients_equal_those_of_jaxs_own_attention_products_and_norms(params, 
     np.testing.assert_allclose(gradient(T5(CONFIG, fused_attention=True), params), ours, atol=1e-4)
 
 
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-def test_cudnn_gives_the_bias_its_gradient():
-    keys = jax.random.split(jax.random.key(0), 4)
-    q, k, v = (jax.random.normal(key, (2, 4, 64, 64), jnp.bfloat16) / 3 for key in keys[:3])
-    bias = jax.random.normal(keys[3], (1, 4, 64, 64))
-
-    def of_bias(attend):
-        def loss(bias):
-            mixed = attend(q, layers.KeysValues(k, v), layers.View(bias, jnp.array([64, 40])))
-            return jnp.sum(mixed.astype(jnp.float32) ** 2)
-
-        return jax.grad(loss)(bias)
-
-    plain, fused = of_bias(layers.attend), of_bias(layers.attend_fused)
-    assert jnp.linalg.norm(fused - plain) < 0.05 * jnp.linalg.norm(plain)
-
-
 def test_dropout_masks_are_unbiased_and_all_differ():
     masks = jax.tree.leaves(Dropout(0.25, jax.random.key(0)).masks(CONFIG, 64, 10, 6))
     values = np.concatenate([mask.ravel() for mask in masks])

@@ -15,7 +15,7 @@ from d3st_jax.families.t5.network import T5, random_params
 from d3st_jax.families.t5.trainer import Objective, T5Trainer
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
 from d3st_jax.training.optimizer import Adafactor, RelativeAdam
-from d3st_jax.training.runtime import compiler_options
+from d3st_jax.training.runtime import Program, compiler_options
 from d3st_jax.training.t5x_format import flatten
 
 CONFIG = T5Config(
@@ -146,8 +146,9 @@ def test_a_flag_of_the_users_overrides_our_option_for_the_gpus_compiler(monkeypa
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=0")
     assert compiler_options() == {"xla_gpu_enable_triton_gemm": False}
+    monkeypatch.setattr(jax, "jit", lambda function, compiler_options: lambda: compiler_options)
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
-    assert compiler_options() == {}
+    assert Program(print)() == {"xla_gpu_autotune_level": 0}
 
 
 def test_an_accelerator_compiles_the_coming_shapes_first_and_loses_no_batch(initial, monkeypatch):

@@ -17,7 +17,7 @@ from d3st_jax.families.t5.search import beam, greedy
 from d3st_jax.families.t5.search.constraints import Rules, Spelling
 from d3st_jax.families.t5.search.greedy import Pool, Progress, Rows
 from d3st_jax.training.activations import on_mesh
-from d3st_jax.training.runtime import full_precision
+from d3st_jax.training.runtime import Program, full_precision
 
 Sharding = NamedSharding | None
 
@@ -48,7 +48,7 @@ def _report(
     return _by_row(everywhere, (progress._replace(position=None), passes))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(Program, static_argnums=(0, 1))
 @full_precision()
 def encode(sharding: Sharding, network: T5, params: Params, inputs: jax.Array) -> Memory:
     """Runs the encoder and projects the cross-attention keys."""
@@ -59,7 +59,7 @@ def encode(sharding: Sharding, network: T5, params: Params, inputs: jax.Array) -
     return _by_row(sharding, memory)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(Program, static_argnums=(0, 1, 2))
 def start_rows(
     sharding: Sharding,
     source: int,
@@ -74,25 +74,25 @@ def start_rows(
     return _by_row(sharding, greedy.widen(rows, source))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(Program, static_argnums=(0, 1, 2))
 def empty_pool(sharding: Sharding, network: T5, rows: int, like: Rows) -> Pool:
     """See `greedy.empty_pool`."""
     return _by_row(sharding, greedy.empty_pool(network, like, rows))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(Program, static_argnums=(0, 1))
 def widen(sharding: Sharding, source: int, rows: Rows) -> Rows:
     """See `greedy.widen`."""
     return _by_row(sharding, greedy.widen(rows, source))
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@functools.partial(Program, static_argnums=0, donate_argnums=1)
 def insert(sharding: Sharding, pool: Pool, places: jax.Array, rows: Rows) -> Pool:
     """See `greedy.insert`. It consumes the pool."""
     return _by_row(sharding, greedy.insert(pool, places, rows))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
+@functools.partial(Program, static_argnums=(0, 1), donate_argnums=3)
 @full_precision()
 def advance(
     sharding: Sharding,
@@ -107,7 +107,7 @@ def advance(
     return _by_row(sharding, pool), _report(sharding, pool.rows.progress, passes)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(Program, static_argnums=(0, 1, 2))
 @full_precision()
 def beam_search(
     sharding: Sharding,
