@@ -1,8 +1,7 @@
 """Overlaps making a stream's items with using them."""
 
 import collections
-import itertools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -21,15 +20,3 @@ def prefetched(items: Iterator[_T], depth: int = 1) -> Generator[_T]:
             yield item
     finally:
         worker.shutdown(cancel_futures=True)
-
-
-def in_parallel(jobs: Iterator[Callable[[], _T]], threads: int) -> Generator[_T]:
-    """Yields the jobs' results in order, and keeps that many threads at work on the next ones."""
-    workers = ThreadPoolExecutor(threads)
-    try:
-        coming = collections.deque(map(workers.submit, itertools.islice(jobs, 2 * threads)))
-        while coming:
-            yield coming.popleft().result()
-            coming.extend(map(workers.submit, itertools.islice(jobs, 1)))
-    finally:
-        workers.shutdown(cancel_futures=True)

@@ -1,10 +1,8 @@
-import functools
-import itertools
 import threading
 
 import pytest
 
-from d3st_jax.prefetch import in_parallel, prefetched
+from d3st_jax.prefetch import prefetched
 
 
 @pytest.mark.parametrize("depth", [0, 1, 8])
@@ -35,16 +33,3 @@ def test_an_error_comes_in_its_items_place():
     assert next(stream) == 1
     with pytest.raises(ZeroDivisionError):
         next(stream)
-
-
-@pytest.mark.parametrize("count", [0, 1, 20])
-def test_parallel_jobs_give_their_results_in_order(count):
-    jobs = (functools.partial(int, number) for number in range(count))
-    assert list(in_parallel(jobs, 3)) == list(range(count))
-
-
-def test_parallel_jobs_run_at_once_and_an_endless_stream_is_not_used_up():
-    together = threading.Barrier(3, timeout=30)
-    stream = in_parallel(itertools.chain([together.wait] * 3, itertools.repeat(int)), 3)
-    assert sorted(itertools.islice(stream, 3)) == [0, 1, 2]
-    stream.close()

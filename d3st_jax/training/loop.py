@@ -121,9 +121,9 @@ def train(
         state = trainer.validated(state, card.validations)
     else:
         state = trainer.start(training.initial(trainer.shardings.params, schedule.random_seed))
-    stop, left = False, max(schedule.train_steps - card.step, 0)
+    stop = False
     with (
-        contextlib.closing(placed_batches(training, card.step, left)) as feed,
+        contextlib.closing(placed_batches(training, card.step)) as feed,
         contextlib.closing(_Monitor(run, card, schedule)) as monitor,
         _sigterm() as terminated,
     ):
@@ -144,16 +144,10 @@ def train(
 
 
 def placed_batches(
-    training: Training, first_step: int, foreseen: int = 0
+    training: Training, first_step: int
 ) -> Generator[tuple[StepBatch, tuple[jax.Array, ...]]]:
-    """Yields each step's batch with its arrays on the devices, which a thread sends ahead.
-
-    Args:
-        foreseen: How many steps the trainer may compile for at once.
-    """
+    """Yields each step's batch with its arrays on the devices, which a thread sends ahead."""
     batches = training.batches(first_step)
-    if foreseen:
-        batches = training.trainer.foresee(batches, foreseen)
     return prefetched((batch, training.trainer.place(batch)) for batch in batches)
 
 

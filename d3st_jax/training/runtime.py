@@ -5,7 +5,6 @@ import ctypes
 import functools
 import os
 import platform
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import jax
 import threadpoolctl
 
 # XLA would write and time several kernels for each product of each shape. That takes most of the
-# time to compile, and gains little over cuBLAS's first choice.
+# compiler's CPU time, and gains little over cuBLAS's first choice.
 GPU_COMPILER_OPTIONS: dict[str, int | bool] = {
     "xla_gpu_enable_triton_gemm": False,
     "xla_gpu_autotune_level": 0,
@@ -89,12 +88,6 @@ def full_precision() -> Iterator[None]:
     """Traces a block, or a decorated function, in `product_precision`."""
     with jax.default_matmul_precision(product_precision()):
         yield
-
-
-def spare_cores() -> int:
-    """Gives how many threads may share a job on the host: half of the process's cores, up to 8."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(max(cores // 2, 1), 8)
 
 
 def release_memory() -> None:

@@ -1,8 +1,7 @@
 """What training asks of any network: a state, and one jitted step that reuses its memory."""
 
 import abc
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ from d3st_jax.families.card import Validation
 from d3st_jax.families.protocol import Params
 from d3st_jax.training.activations import on_mesh
 from d3st_jax.training.mesh import Hardware, microbatch_sharding
-from d3st_jax.training.runtime import Program, release_memory, spare_cores
+from d3st_jax.training.runtime import Program, release_memory
 
 _Shaped = jax.Array | jax.ShapeDtypeStruct
 
@@ -25,10 +24,6 @@ class TrainState(NamedTuple):
     step: jax.Array
     params: Params
     optimizer: Any
-
-
-def _shapes(arrays: Sequence[_Shaped]) -> tuple[tuple[int, ...], ...]:
-    return tuple(array.shape for array in arrays)
 
 
 class BaseTrainer(abc.ABC):
@@ -96,21 +91,11 @@ class BaseTrainer(abc.ABC):
 
     def compiled(self, *arrays: _Shaped) -> jax.stages.Compiled:
         """Gives the step's program for these shapes, compiling it the first time."""
-        if _shapes(arrays) not in self._programs:
-            self._programs[_shapes(arrays)] = self.lower(*arrays).compile()
+        shapes = tuple(array.shape for array in arrays)
+        if shapes not in self._programs:
+            self._programs[shapes] = self.lower(*arrays).compile()
             release_memory()
-        return self._programs[_shapes(arrays)]
-
-    def foresee(self, batches: Iterator[Any], steps: int) -> Iterator[Any]:
-        """Gives the same batches, and may first compile what that many steps of them need."""
-        return batches
-
-    def _compile_together(self, steps: Iterable[Sequence[_Shaped]]) -> None:
-        """Compiles several steps' programs side by side. Each alone would leave most cores idle."""
-        with ThreadPoolExecutor(spare_cores()) as pool:
-            coming = {_shapes(arrays): pool.submit(self.lower(*arrays).compile) for arrays in steps}
-        self._programs |= {shapes: program.result() for shapes, program in coming.items()}
-        release_memory()
+        return self._programs[shapes]
 
     def step(
         self, state: TrainState, *arrays: jax.Array

@@ -68,7 +68,6 @@ def train(job: Job) -> dict[str, Any]:
     tokens = sum(len(example.targets) for example in batches[0].examples)
     first_loss = sum(map(loss, *trainer.place(batches[0]))) / tokens
     start = time.perf_counter()
-    trainer.foresee(iter(batches), len(batches))
     shapes = {(batch.input_length, batch.target_length): batch for batch in batches}
     for batch in shapes.values():
         step(batch)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from d3st_jax.data.examples import Examples
@@ -15,7 +15,6 @@ from d3st_jax.families.pointer.embedding import Embedding
 from d3st_jax.families.pointer.items import Sheet, phrases_of
 from d3st_jax.families.pointer.rows import Row, RowLengths, RowWriter
 from d3st_jax.families.pointer.text import is_blank
-from d3st_jax.prefetch import in_parallel
 
 # How many of the shuffled dialogues are searched for one that fits a row's remaining room.
 _LOOK_AHEAD = 128
@@ -127,25 +126,18 @@ class RowSource:
                     return found
         return longest(waiting, spare)
 
-    def _read(self, start: int) -> Iterator[Callable[[], tuple[Row, bool]]]:
-        """Yields what writes each row from `start` on."""
+    def _read(self, start: int) -> Iterator[tuple[Row, bool]]:
         for epoch in itertools.count():
             rows = self._epoch(epoch)
             for row in rows[start:]:
                 task = row[0].task
                 seed = f"{self._seed}/{epoch * self._redraws[task]}/{row[0].dialogue.id}"
-                dialogues = [entry.dialogue for entry in row]
-                yield functools.partial(self._writers[task].write, dialogues, seed)
+                yield self._writers[task].write([entry.dialogue for entry in row], seed)
             start = max(start - len(rows), 0)
 
-    def batches(self, batch_size: int, first_step: int, threads: int = 1) -> Iterator[Batch]:
-        """Yields each step's batch from `first_step` on, without writing those before.
-
-        Args:
-            threads: How many rows are written at once. An accelerator would wait for one thread.
-        """
-        jobs = self._read(first_step * batch_size)
-        stream = in_parallel(jobs, threads) if threads > 1 else (job() for job in jobs)
+    def batches(self, batch_size: int, first_step: int) -> Iterator[Batch]:
+        """Yields each step's batch from `first_step` on, without writing those before."""
+        stream = self._read(first_step * batch_size)
         while True:
             rows, cut = zip(*itertools.islice(stream, batch_size), strict=True)
             yield Batch(examples=rows, shortened=sum(cut))

@@ -30,7 +30,7 @@ from d3st_jax.families.t5.config import T5Config
 from d3st_jax.families.t5.wiring import initial_model
 from d3st_jax.prompts.rows import Row
 from d3st_jax.training.mesh import Hardware, compute_dtype
-from d3st_jax.training.runtime import keep_freed_memory, spare_cores
+from d3st_jax.training.runtime import keep_freed_memory
 
 # Macros that every family is given, with what the pointer does in their place.
 _UNUSED = {
@@ -112,7 +112,6 @@ def training(settings: Settings, examples: Sequence[Examples]) -> Training:
     network = Pointer(model.description.size, compute_dtype(hardware.dtype), hardware.rematerialize)
     trainer = PointerTrainer(network, optimizer, hardware, mesh)
     validator = _Validator(model, trainer)
-    threads = 1 if jax.default_backend() == "cpu" else spare_cores()
 
     def check(dev: Examples) -> None:
         checked_questions(dev.writer, model.embedding.tokenizer)
@@ -121,7 +120,7 @@ def training(settings: Settings, examples: Sequence[Examples]) -> Training:
         trainer=trainer,
         initial=model.load,
         size=source.size,
-        batches=functools.partial(source.batches, settings["BATCH_SIZE"], threads=threads),
+        batches=functools.partial(source.batches, settings["BATCH_SIZE"]),
         save=validator.save,
         check=check,
         predict=validator.predict,

@@ -5,9 +5,6 @@ Shapes: M microbatches, B rows in each, S source, T target, V vocabulary.
 
 import dataclasses
 import functools
-import itertools
-import logging
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -32,10 +29,6 @@ from d3st_jax.training.trainer import BaseTrainer, TrainState
 _HEAD_TOKENS = 64
 # So few layers compile quickly as one program, which spares each step the Python between them.
 _FEW_LAYERS = 4
-# On an accelerator, the shapes of this many steps are compiled at the start. Few others follow.
-_FORESEEN_STEPS = 256
-
-_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -120,17 +113,6 @@ class T5Trainer(BaseTrainer):
             place_microbatches(self.mesh, inputs.reshape(count, rows, -1)),
             place_microbatches(self.mesh, targets.reshape(count, rows, -1)),
         )
-
-    def foresee(self, batches: Iterator[Batch], steps: int) -> Iterator[Batch]:
-        """On one host's accelerators, compiles the first batches' shapes side by side."""
-        # Hosts time a program's kernels together, so they must all compile in one order.
-        if jax.default_backend() == "cpu" or jax.process_count() > 1:
-            return batches
-        first = list(itertools.islice(batches, min(steps, _FORESEEN_STEPS)))
-        by_shape = {(batch.input_length, batch.target_length): batch for batch in first}
-        _log.info("Compiling the step for %d shape(s) of batch.", len(by_shape))
-        self._compile_together(map(self.place, by_shape.values()))
-        return itertools.chain(first, batches)
 
     def step(
         self, state: TrainState, *arrays: jax.Array

@@ -2,7 +2,10 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Iterator, Sequence
+
+import jax
 
 from d3st_jax.data.alphabet import Alphabet
 from d3st_jax.data.batches import Source, TaskSource
@@ -25,6 +28,8 @@ from d3st_jax.prompts.rows import Row
 from d3st_jax.training.loop import Schedule
 from d3st_jax.training.mesh import Hardware, row_sharding
 from d3st_jax.training.runtime import keep_freed_memory
+
+_log = logging.getLogger(__name__)
 
 
 def initial_model(settings: Settings) -> T5Model:
@@ -73,6 +78,9 @@ def training(
     objective, optimizer = settings.build(Objective), optimizer_for(settings)
     mesh, model, lengths = hardware.mesh(), initial_model(settings), settings.lengths
     trainer = T5Trainer(model.config, objective, optimizer, hardware, mesh)
+    is_halved = trainer.network.dtype.name == "bfloat16"
+    if jax.default_backend() == "gpu" and is_halved and not hardware.fused_attention:
+        _log.info("On a GPU, FUSED_ATTENTION is faster. See gin/hardware/one_gpu.gin.")
     tokenizer = Tokenizer(model.vocabulary, lengths, drop_overlong=settings["DROP_OVERLONG"])
     source: Source = TaskSource(examples, tokenizer, settings["RANDOM_SEED"])
     if examples:  # Inside tf.data, a mistake's message would be buried.

@@ -151,22 +151,6 @@ def test_a_flag_of_the_users_overrides_our_option_for_the_gpus_compiler(monkeypa
     assert Program(print)() == {"xla_gpu_autotune_level": 0}
 
 
-def test_an_accelerator_compiles_the_coming_shapes_first_and_loses_no_batch(initial, monkeypatch):
-    hardware = Hardware(dtype="float32")
-    trainer = T5Trainer(CONFIG, Objective(), OPTIMIZER, hardware, hardware.mesh(jax.devices()[:1]))
-    lengths = (16, 12, 16, 20)
-    batches = [dataclasses.replace(random_batches(8)[0], input_length=n) for n in lengths]
-    with monkeypatch.context() as patch:
-        patch.setattr(jax, "default_backend", lambda: "gpu")
-        assert list(trainer.foresee(iter(batches), 3)) == batches
-    monkeypatch.setattr(trainer, "lower", lambda *_: 1 / 0)
-    state = trainer.start(jax.device_put(initial, trainer.shardings.params))
-    for batch in batches[:3]:
-        state, _ = trainer.step(state, *trainer.place(batch))
-    with pytest.raises(ZeroDivisionError):
-        trainer.step(state, *trainer.place(batches[3]))
-
-
 def test_microbatches_on_two_devices_give_a_plain_steps_losses(initial):
     @jax.jit
     def plain_step(params, state, inputs, targets):
