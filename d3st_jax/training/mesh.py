@@ -134,14 +134,21 @@ class Hardware:
 
         return jax.tree.map_with_path(place, tree)
 
-    def microbatches(self, mesh: Mesh | AbstractMesh, rows: int, length: int) -> tuple[int, int]:
-        """Cuts a batch into equal parts that the `data` axis divides: their count and rows."""
+    def microbatches(
+        self, mesh: Mesh | AbstractMesh, rows: int, length: int, room: int | None = None
+    ) -> tuple[int, int]:
+        """Cuts a batch into equal parts that the `data` axis divides: their count and rows.
+
+        Args:
+            room: The input tokens that a device takes at once, in place of the usual number.
+        """
         shards = mesh.shape["data"]
         per_shard = math.ceil(rows / shards)
         count = self.num_microbatches
         if count is None:
             on_cpu = self._is_for_cpu()
-            room = _MICROBATCH_TOKENS_ON_CPU if on_cpu else _MICROBATCH_TOKENS_ON_ACCELERATOR
+            usual = _MICROBATCH_TOKENS_ON_CPU if on_cpu else _MICROBATCH_TOKENS_ON_ACCELERATOR
+            room = room or usual
             divisors = (n for n in range(1, per_shard) if per_shard % n == 0)
             count = next((n for n in divisors if per_shard // n * length <= room), per_shard)
         return count, math.ceil(per_shard / count) * shards

@@ -29,6 +29,8 @@ from d3st_jax.training.trainer import BaseTrainer, TrainState
 _HEAD_TOKENS = 64
 # So few layers compile quickly as one program, which spares each step the Python between them.
 _FEW_LAYERS = 4
+# Input tokens that a step by layers takes at once. Their activations are most of its memory.
+_TOKENS_BY_LAYER = 1024
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -96,7 +98,9 @@ class T5Trainer(BaseTrainer):
         self._rate_after = optimizer.rate
         self._hardware = hardware
         super().__init__(param_shapes(config), optimizer.build(), hardware, mesh)
-        self._jitted_update = jax.jit(self._update, donate_argnums=0)
+        # Left to itself, XLA on a CPU holds every parameter's update at once, which is also slower.
+        in_turn = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+        self._jitted_update = jax.jit(self._update, donate_argnums=0, compiler_options=in_turn)
 
     def _rate(self, state: TrainState) -> jax.Array:
         return self._rate_after(state.step)
@@ -104,8 +108,9 @@ class T5Trainer(BaseTrainer):
     def place(self, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """Pads a batch and sends it to the devices, as inputs [M, B, S] and targets [M, B, T]."""
         assert isinstance(self.mesh, Mesh)
+        room = _TOKENS_BY_LAYER if self._steps_by_layer() else None
         count, rows = self._hardware.microbatches(
-            self.mesh, len(batch.examples), batch.input_length
+            self.mesh, len(batch.examples), batch.input_length, room
         )
         inputs = padded([e.inputs for e in batch.examples], count * rows, batch.input_length)
         targets = padded([e.targets for e in batch.examples], count * rows, batch.target_length)
@@ -122,9 +127,7 @@ class T5Trainer(BaseTrainer):
         A new shape then compiles in a fraction of the time, as it would in a scan over the layers,
         but without a scan's copies of their parameters and activations.
         """
-        config = self.network.config
-        is_shallow = config.num_encoder_layers + config.num_decoder_layers <= _FEW_LAYERS
-        if is_shallow or self.mesh.size > 1 or jax.default_backend() != "cpu":
+        if not self._steps_by_layer():
             return super().step(state, *arrays)
         inputs, targets = map(np.asarray, arrays)
         loss = functools.partial(self._loss_by_layer, tokens=int(np.count_nonzero(targets)))
@@ -132,8 +135,14 @@ class T5Trainer(BaseTrainer):
             first, *others = zip(inputs, targets, self._keys(state, len(inputs)), strict=True)
             total = jax.value_and_grad(loss)(state.params, *first)
             for part in others:
+                jax.block_until_ready(total)  # Or several parts' activations would be held at once.
                 total = _added(total, jax.value_and_grad(loss)(state.params, *part))
             return self._jitted_update(state, *total)
+
+    def _steps_by_layer(self) -> bool:
+        config = self.network.config
+        is_deep = config.num_encoder_layers + config.num_decoder_layers > _FEW_LAYERS
+        return is_deep and self.mesh.size == 1 and jax.default_backend() == "cpu"
 
     def _keys(self, state: TrainState, count: int) -> jax.Array:
         key = jax.random.fold_in(jax.random.key(self._objective.random_seed), state.step)

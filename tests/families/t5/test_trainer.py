@@ -219,6 +219,7 @@ def test_long_batches_are_split_to_fit():
     assert Hardware().microbatches(mesh, 32, 128) == (1, 32)
     assert Hardware().microbatches(mesh, 32, 1024) == (8, 4)
     assert Hardware().microbatches(mesh, 3, 9999) == (2, 2)
+    assert Hardware().microbatches(mesh, 32, 128, room=1024) == (2, 16)
 
 
 def test_xxl_lowers_for_64_devices_without_being_allocated():
