@@ -1,6 +1,6 @@
-"""Draws the README's two pictures into docs/pictures/. It needs chromium and chromedriver.
+"""Draws the manual's pictures into docs/pictures/. The last needs chromium and chromedriver.
 
-The plot's figures are read from their table in docs/results.md.
+The plots' figures are read from their tables in docs/results.md.
 """
 
 import json
@@ -15,22 +15,23 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 ROOT = Path(__file__).parents[1]
 OUT = ROOT / "docs" / "pictures"
-_HEADING = "## Accuracy against training time"
+_CURVES = ("SGD JGA, %", "SGD-X JGA, %", "Schema sensitivity, lower being better")
 _QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 
 sys.path.append(str(ROOT / "scripts" / "serving"))
 from harness import serving  # noqa: E402
 
 
-def _table() -> list[list[str]]:
-    section = (ROOT / "docs" / "results.md").read_text().partition(_HEADING)[2].partition("\n#")[0]
+def _table(heading: str) -> list[list[str]]:
+    section = (ROOT / "docs" / "results.md").read_text().partition(heading)[2].partition("\n#")[0]
     rows = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("|")]
     return [[cell.strip(" `") for cell in row] for row in rows[2:]]
 
 
 def plot() -> None:
     """Joins the rows of each kind of tracker into a line."""
-    rows, figure = _table(), Figure(figsize=(7, 3.6), layout="constrained")
+    rows = _table("## Accuracy against training time")
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     for kind in dict.fromkeys(row[0] for row in rows):
         own = [(row[1], float(row[2]), float(row[3].split()[0])) for row in rows if row[0] == kind]
@@ -42,6 +43,22 @@ def plot() -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper left", ncols=2)
     figure.savefig(OUT / "accuracy.png", dpi=110)
+
+
+def curves() -> None:
+    """Plots each figure against the examples seen, with a line for each model."""
+    rows, figure = _table("### The curves"), Figure(figsize=(9, 3), layout="constrained")
+    for column, axes in enumerate(figure.subplots(1, len(_CURVES))):
+        for model in dict.fromkeys(row[0] for row in rows):
+            own = [row for row in rows if row[0] == model]
+            thousands = [int(row[1].replace(",", "")) / 1000 for row in own]
+            axes.plot(thousands, [float(row[2 + column]) for row in own], marker="o", label=model)
+        axes.set_title(_CURVES[column], size=10)
+        axes.set(xlabel="Thousands of examples", xlim=(0, None))
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].legend(frameon=False, loc="lower right")
+    figure.savefig(OUT / "ksts.png", dpi=110)
 
 
 def page() -> None:
@@ -67,4 +84,5 @@ def page() -> None:
 if __name__ == "__main__":
     OUT.mkdir(exist_ok=True)
     plot()
+    curves()
     page()
