@@ -28,6 +28,7 @@ from d3st_jax.families.t5.predict import request_for
 from d3st_jax.families.t5.search.decoder import Decoder
 from d3st_jax.families.t5.search.records import Output, Request, Search
 from d3st_jax.families.t5.store import open_model
+from d3st_jax.families.t5.wiring import T5Predictor
 from d3st_jax.prompts.format import Ksts
 from d3st_jax.prompts.rows import Row
 from d3st_jax.scoring.results import Scores
@@ -167,13 +168,8 @@ def measure_speed(sample: Sample, watch: Stopwatch) -> None:
 
 
 def measure_withheld(sample: Sample, decoder: Remembering) -> None:
-    withheld = WithheldService(
-        decoder,
-        sample.tokenizer,
-        sample.examples,
-        "test",
-        trained_idle=sample.card.idle_examples > 0,
-    )
+    follower = T5Predictor(decoder, sample.tokenizer, sample.card).follower(sample.examples.writer)
+    withheld = WithheldService(follower, sample.examples, "test")
     scores = sample.score(list(withheld.rows()))
     print(f"constrained, without the gold service: {jga(scores)}; {withheld.counts}")
 
