@@ -15,6 +15,7 @@ _LOOP_BUCKETS = (128, 256, 384, 512, 768, 1024, 1536, 2048)
 _CPU_ENCODER_BUCKETS = (*range(32, 513, 32), *range(576, 1025, 64), 1280, 1536, 1792, 2048)
 _LIVE_LOOP_BUCKETS = (384,)
 _LIVE_ENCODER_BUCKETS = (*range(64, 513, 64), 768, 1024, 1536, 2048)
+_LIVE_CPU_ENCODER_BUCKETS = (64, *range(128, 513, 32), 768, 1024, 1536, 2048)
 # Nearly every output ends within this, so the few that do not are decoded again with more room.
 _USUAL_TARGET = 128
 _MOST_ROWS_ON_ACCELERATOR = 128
@@ -90,7 +91,8 @@ class Shapes:
         else:
             # A CPU encodes one input as efficiently as many, and so can refill each row at once.
             group = 1 if self.on_cpu else max(per_shard // 4, 1)
-            draft = 11 if self.has_few_rows(rows) else 3
+            longest = 7 if self.on_cpu else 11
+            draft = longest if self.has_few_rows(rows) else 3
             draft = draft if self.search.draft_length is None else self.search.draft_length
         buckets = _LIVE_LOOP_BUCKETS if self.live else _LOOP_BUCKETS
         sources = (*(n for n in buckets if n < self.lengths.inputs), self.lengths.inputs)
@@ -105,4 +107,5 @@ class Shapes:
     def encoder_length(self, longest: int) -> int:
         """Gives the length that inputs are padded to for the encoder."""
         fine = _CPU_ENCODER_BUCKETS if self.on_cpu else _LOOP_BUCKETS
-        return bucket(longest, _LIVE_ENCODER_BUCKETS if self.live else fine, self.lengths.inputs)
+        few = _LIVE_CPU_ENCODER_BUCKETS if self.on_cpu else _LIVE_ENCODER_BUCKETS
+        return bucket(longest, few if self.live else fine, self.lengths.inputs)
