@@ -58,7 +58,7 @@ def test_a_hint_changes_the_passes_but_never_the_output(model, params, requests,
         hinted = [r._replace(hint=h, thread=None) for r, h in zip(requests, hints, strict=True)]
         assert [search.decode([request])[0].tokens for request in hinted] == expected
         passes[name] = search.passes
-    assert passes["right"] == sum(-(-len(output) // 12) for output in expected)
+    assert passes["right"] == sum(-(-len(output) // 8) for output in expected)
     assert passes["right"] < passes["spoilt"] < passes["none"]
 
 
